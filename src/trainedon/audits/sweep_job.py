@@ -20,7 +20,6 @@ from trainedon.models.encoder import ModelOptions
 from trainedon.results.verify import Preview, VerifyResult
 
 Value = TypeVar("Value")
-_LONGEST_REASON = 500
 _SMALL_JOB = 1.0  # CPU seconds; no large model loads in less, and collecting takes a third of it
 
 
@@ -75,8 +74,10 @@ class Job:
         except TrainedOnError as error:
             reason = self._redacted(str(error), model)
         except Exception as error:  # noqa: BLE001 - one suspect must not end the others' audits
-            words = self._redacted(str(error), model)[:_LONGEST_REASON]
-            reason = f"{type(error).__name__}: {words} (`trainedon verify` shows the traceback)"
+            reason = (
+                f"It raised {type(error).__name__}, whose words are left out because they may "
+                "repeat an item. `trainedon verify` on this model shows more."
+            )
         finally:
             # Weights in a reference cycle would otherwise outlast the next model's loading.
             if time.process_time() - started > _SMALL_JOB:
