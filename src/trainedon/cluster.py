@@ -20,6 +20,13 @@ from trainedon.errors import InputError, TrainedOnError, UsageError
 Value = TypeVar("Value")
 Arguments = tuple[Any, ...]
 RETRIES = 3  # of a job whose worker died
+_DEATHS = (
+    "WorkerCrashedError",
+    "OutOfMemoryError",
+    "NodeDiedError",
+    "LocalRayletDiedError",
+    "ObjectLostError",
+)
 _PATIENCE = 5  # seconds to wait for an address to answer
 _HTTP2_HELLO, _HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"
 
@@ -43,9 +50,11 @@ class Cluster:
 
         `work` is sent once. A job takes a GPU if `device` allows one and the cluster has any.
         """
-        ray, running = self._ray, {}
+        ray = self._ray
+        running: dict[Any, tuple[int, Arguments, int]] = {}  # position, job and retries left
         gpus = int(device != "cpu" and "GPU" in ray.cluster_resources())
-        task = ray.remote(num_gpus=gpus, max_retries=RETRIES, scheduling_strategy="SPREAD")(_call)
+        # Allowed any retry, Ray repeats without end a job that it killed for its memory.
+        task = ray.remote(num_gpus=gpus, max_retries=0, scheduling_strategy="SPREAD")(_call)
         try:
             shared = ray.put(work)
         except TypeError as error:
@@ -53,12 +62,20 @@ class Cluster:
         try:
             for position, job in enumerate(jobs):
                 try:
-                    running[task.remote(shared, job)] = position
+                    running[task.remote(shared, job)] = position, job, RETRIES
                 except TypeError as error:
                     yield position, self._explained(error)
             while running:
                 (done,), _ = ray.wait(list(running))
-                yield running.pop(done), self._outcome(done)
+                position, job, retries = running.pop(done)
+                try:
+                    outcome = deepcopy(ray.get(done))  # it must outlive the connection
+                except ray.exceptions.RayError as error:
+                    if retries and self._died(error):
+                        running[task.remote(shared, job)] = position, job, retries - 1
+                        continue
+                    outcome = self._explained(error)
+                yield position, outcome
         finally:
             for unfinished in running:
                 ray.cancel(unfinished, force=True)
@@ -77,24 +94,21 @@ class Cluster:
                     yield early.pop(due)
                     due += 1
 
-    def _outcome(self, reference: Any) -> Any:
-        try:
-            return deepcopy(self._ray.get(reference))  # it must outlive the connection
-        except self._ray.exceptions.RayError as error:
-            return self._explained(error)
+    def _died(self, error: Exception) -> bool:
+        return isinstance(error, tuple(getattr(self._ray.exceptions, name) for name in _DEATHS))
 
-    def _explained(self, error: Exception) -> Exception:
-        if isinstance(error, self._ray.exceptions.WorkerCrashedError):
+    def _explained(self, error: Exception) -> ClusterError:
+        """Ray's own words stay out: they quote the arguments, which can hold items."""
+        if self._died(error):
             return ClusterError(
-                f"Its Ray worker died {RETRIES + 1} times. Check that a node has the memory for "
-                "it, or run it without --ray."
+                f"Its Ray worker died {RETRIES + 1} times ({type(error).__name__}). Check that a "
+                "node has the memory for it, or run it without --ray."
             )
         cause = getattr(error, "cause", None) or error
-        if isinstance(cause, TrainedOnError):
-            return cause
-        words = str(cause).strip().partition("\n")[0][:300]
+        cause = getattr(cause, "client_exc", None) or cause
+        module = f" for {cause.name}" if isinstance(cause, ImportError) and cause.name else ""
         return ClusterError(
-            f"Ray could not run this ({type(cause).__name__}: {words}). Every node needs the same "
+            f"Ray could not run this ({type(cause).__name__}{module}). Every node needs the same "
             "packages as this machine, and Python objects must pickle; or leave out --ray."
         )
 
@@ -104,10 +118,16 @@ def _fetch(reference: Any) -> Any:
 
 
 def _call(work: Callable[..., Any], job: Arguments) -> Any:
+    """An error is returned, since Ray would log and print the traceback of a raised one."""
     try:
         return work(*deepcopy(job))  # Ray hands out arrays as read-only views of its store
     except TrainedOnError as error:
-        return error  # Ray prints a traceback for each raised error that nobody reads
+        return error
+    except Exception as error:  # noqa: BLE001
+        return ClusterError(
+            f"It raised {type(error).__name__} on a Ray worker, in words that may repeat an item. "
+            "Check the nodes' memory and packages, or run it without --ray to read them."
+        )
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import importlib.util
 import signal
 import socket
 import threading
+import traceback
 
 import numpy as np
 import pandas as pd
@@ -151,3 +152,32 @@ def test_a_job_that_kills_every_worker_fails_alone_and_in_silence(address, monke
         outcomes = dict(joined.finishing(work, [(0,), (7,)], "cpu"))
     assert ("worker died 2 times" in str(outcomes[0]), outcomes[1]) == (True, 7)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_job_killed_for_its_memory_is_not_retried_without_end(address, monkeypatch):
+    import ray
+
+    def killed(reference):
+        attempts.append(reference)
+        raise ray.exceptions.OutOfMemoryError("the node ran low on memory")
+
+    attempts, limits, remote = [], [], ray.remote
+    monkeypatch.setattr(ray, "get", killed)
+    monkeypatch.setattr(ray, "remote", lambda **o: limits.append(o["max_retries"]) or remote(**o))
+    with cluster.connected(address) as joined:
+        [(_, outcome)] = joined.finishing(abs, [(1,)], "cpu")
+    assert (limits, len(set(attempts))) == ([0], cluster.RETRIES + 1)
+    assert "died 4 times (OutOfMemoryError)" in str(outcome)
+
+
+def test_errors_from_the_cluster_repeat_no_argument(address):
+    class Needy:
+        def __reduce__(self):
+            return importlib.import_module, ("absent_package",)
+
+    jobs = [("quokka",), ("quokka", threading.Lock()), ("quokka", Needy())]
+    with cluster.connected(address) as joined:
+        outcomes = dict(joined.finishing(float, jobs, "cpu"))
+    for position, kept in enumerate(["ValueError", "must pickle", "absent_package"]):
+        assert kept in str(outcomes[position])
+        assert "quokka" not in "".join(traceback.format_exception(outcomes[position]))
