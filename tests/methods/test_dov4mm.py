@@ -4,7 +4,7 @@ import torch
 from scipy import stats
 
 from tests.audits.toy import Toy, texts
-from trainedon import InputError, verify
+from trainedon import InputError, ModelError, verify
 from trainedon.methods import decoders
 
 PUBLISHED, PRIVATE = texts(200, 1), texts(100, 2)
@@ -83,3 +83,9 @@ def test_a_query_limit_scales_the_preset():
     assert len(model.asked) <= 1500
     with pytest.raises(InputError, match="multiple of heads"):
         audit(model, {"heads": 3})
+
+
+def test_a_decoder_too_large_for_memory_says_so(monkeypatch):
+    monkeypatch.setattr(decoders, "_padded", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(ModelError, match=r"Memory ran out.*decoder.*--set batch"):
+        audit(Toy())

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import traceback
 from email.utils import formatdate
 
 import numpy as np
@@ -60,12 +61,12 @@ def test_a_cap_splits_the_batch_and_the_smaller_size_is_kept(served, tei, local,
     assert 3 <= max(len(one.json["inputs"]) for one in tei.requests) <= 5
 
 
-def test_one_refused_text_stops_and_is_named(served, tei):
+def test_one_refused_text_stops_with_its_length(served, tei):
     stand_in = tei.answer
     tei.answer = lambda one: (
         Reply({}, 413) if max(map(len, one.json["inputs"])) > 40 else stand_in(one)
     )
-    with pytest.raises(ModelError, match=r"413.*begins 'king king.*--max-length"):
+    with pytest.raises(ModelError, match=r"413.*249 characters.*--max-length"):
         ask(served, [*tiny.texts(5), "king " * 50])
 
 
@@ -166,10 +167,30 @@ def test_an_incomplete_url_stops(connect, location):
         connect(f"tei:{location}")
 
 
-def test_a_servers_words_stay_text(served, tei):
+@pytest.mark.parametrize(
+    ("reply", "kept"),
+    [
+        *((Reply({"error": "S3CR3T"}, code), str(code)) for code in (400, 402, 404, 424, 500)),
+        (Reply(b"", 307, {"Location": "/S3CR3T"}), "307"),
+        (Reply(b"", 200, {"S3CR3T (": "1"}), "RemoteProtocolError"),
+        (Reply({"error": "S3CR3T"}), "TypeError"),
+        (Reply([[["S3CR3T"]]]), "ValueError"),
+        (Reply(b"S3CR3T"), "no JSON"),
+    ],
+)
+def test_a_server_that_has_had_an_item_is_never_quoted(served, tei, reply, kept):
+    tei.answer = lambda _: reply
+    with pytest.raises(ModelError, match=kept) as caught:
+        ask(served, ["my s3cr3t plan"])
+    assert "s3cr3t plan" not in str(caught.value)
+    assert "S3CR3T" not in "".join(traceback.format_exception(caught.value))
+    assert caught.value.__context__ is None
+
+
+def test_a_servers_words_stay_text(connect, tei):
     tei.answer = lambda _: Reply(b"\x1b[2Jbad\r\n" + b"x" * 9999, 402)
     with pytest.raises(ModelError, match="bad") as caught:
-        ask(served)
+        connect(f"tei:{tei.url}")
     assert str(caught.value).isprintable()
     assert len(str(caught.value)) < 600
 
@@ -185,7 +206,7 @@ def test_a_servers_words_stay_text(served, tei):
         (lambda reply: [[[1e99] * 32] * len(rows) for rows in reply], "infinite"),
         (lambda reply: [rows[0] for rows in reply], r"shape \(32,\)"),
         (lambda reply: [[rows[0][1:], *rows[1:]] for rows in reply], "does not follow"),
-        (lambda reply: {"error": "busy"}, "does not follow.*busy"),
+        (lambda reply: {"error": "busy"}, "does not follow.*TypeError"),
     ],
 )
 def test_wrong_replies_stop(served, tei, edit, message):

@@ -50,15 +50,13 @@ def test_the_key_is_sent_but_is_in_no_name_fingerprint_or_log(connect, tei, spec
 
 @pytest.mark.parametrize("status", [200, 302, 400, 401, 404, 500])
 def test_an_echoed_key_is_in_no_error(connect, tei, spec, status):
-    served = connect(spec)
-
     def echo(request):
         words = f"bad key {KEY} in {credentials(request)}"
         return Reply({"error": words}, status, {"Location": f"{tei.url}/{IN_URL}"})
 
     tei.answer = echo
     with pytest.raises(ModelError) as caught:
-        ask(served)
+        connect(spec)
     shown = "".join(traceback.format_exception(caught.value))
     assert MARK not in shown
     assert credentials(tei.requests[-1]).split()[-1] not in shown

@@ -95,7 +95,8 @@ def _step(
         raise ModelError("Training diverged: the loss is not finite. Lower the learning rate.")
     optimizer.zero_grad()
     value.backward()
-    nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+    foreach = True if batch.is_cpu else None  # MPS has no such kernels, so torch chooses there
+    nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=foreach)
     for group in optimizer.param_groups:
         group["lr"] = rate
     optimizer.step()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -30,6 +31,7 @@ from trainedon.methods.base import (
 )
 from trainedon.models.device import has_bfloat16, pick_device
 from trainedon.models.encoder import Query
+from trainedon.models.faults import needing_memory
 from trainedon.models.masks import draw_masks, keyed_rng
 from trainedon.models.suspect import Suspect
 from trainedon.results.verify import PaperDraws
@@ -37,6 +39,11 @@ from trainedon.stats.looks import FEWEST
 from trainedon.stats.paper import redraw_p_value, redraws
 
 _KEPT_BYTES = 3 << 29  # of clean passes held in memory; the rest are asked for again
+_decoding = partial(
+    needing_memory,
+    "running DOV4MM's decoder",
+    "Lower --set batch, width or depth, choose another --device, or use --method auto.",
+)
 
 
 @dataclass(frozen=True)
@@ -112,6 +119,7 @@ class Dov4mm(Method):
         rng = keyed_rng(self.seed, item.mask_key, number)
         return draw_masks(cells, 1, self.knobs.mask_ratio, rng)
 
+    @_decoding()
     def fit(self, items: Items) -> None:
         """Train the decoder. Each epoch is cached, so an interrupted run goes on from the last."""
         super().fit(items)
@@ -129,11 +137,12 @@ class Dov4mm(Method):
                 self._decoder.load_state_dict(weights)
                 optimiser.load_state_dict(moments)
 
+    @_decoding()
     def compute(self, items: list[Item], number: int = 0) -> np.ndarray:
         """Redraws are most of the work and no part of the verdict, so they may use bfloat16."""
         with torch.no_grad():
             values = self._difficulties(items, number, fast=number > 0)
-        return values.double().cpu().numpy()[:, None]
+        return values.cpu().double().numpy()[:, None]
 
     def paper_test(self, fitted: Items, sides: Sequence[tuple[Items, np.ndarray]]) -> PaperTest:
         def draw_all() -> np.ndarray:

@@ -13,7 +13,6 @@ import numpy as np
 from trainedon.errors import ModelError
 from trainedon.models.encoder import Access, ModelOptions, Query
 from trainedon.models.graph import Graph, Tensor
-from trainedon.models.hub import first_line
 from trainedon.models.local import LocalEncoder, trial_query
 from trainedon.models.outputs import convert_outputs
 from trainedon.models.processors import text_preparer
@@ -77,10 +76,8 @@ class _Function(LocalEncoder):
     def _probe(self) -> Sequence[np.ndarray]:
         """Set `preparer` and `offers`, and return the answers that showed them."""
 
-    def _failure(self, error: Exception) -> ModelError:
-        return ModelError(
-            f"The function {self.name} failed: {first_line(error)} It receives {self._receives}."
-        )
+    def _failure(self, cause: str) -> ModelError:
+        return ModelError(f"The function {self.name} failed: {cause} It receives {self._receives}.")
 
 
 class ArrayFunction(_Function):

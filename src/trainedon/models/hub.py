@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from trainedon.errors import ModelError, TrainedOnError
+from trainedon.models.faults import needing_memory
 
 # Unless set, transformers asks the hub to open a public pull request on a model with .bin weights.
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
@@ -42,7 +43,7 @@ def quiet() -> Iterator[None]:
 def loading(what: str, cure: str) -> Iterator[None]:
     """Load quietly, and turn whatever a library raises on a bad file into a `ModelError`."""
     try:
-        with quiet():
+        with needing_memory(f"loading {what}"), quiet():
             yield
     except TrainedOnError:
         raise

@@ -5,17 +5,18 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from trainedon.errors import ModelError, TrainedOnError, UsageError
 from trainedon.models.encoder import Access, Encoder, Preparer, Query
+from trainedon.models.faults import NoMemoryError, is_ours, lacks_memory, outline, unchained
 from trainedon.models.hub import first_line
 
 # Positions in one batch of a 768-wide model. A CPU is fastest while activations fit its cache.
 _CPU_POSITIONS = 2048
 _GPU_POSITIONS = 32768
-_OUT_OF_MEMORY = ("out of memory", "allocate memory", "bad_alloc")
 
 
 class LocalEncoder(Encoder):
@@ -41,6 +42,7 @@ class LocalEncoder(Encoder):
         values = query.sample.values
         return max(len(query.hidden), values[0].size // 256 if values.ndim == 3 else 1)
 
+    @unchained()
     def run(self, queries: Sequence[Query], output: Access) -> list[np.ndarray]:
         if output not in self.offers:
             why = self.withheld.get(output, "it has none")
@@ -58,39 +60,49 @@ class LocalEncoder(Encoder):
                 batch = [index for index in batch if lengths[index] == longest]
             try:
                 rows = self._answer([queries[index] for index in batch], output)
-            except TrainedOnError:
-                raise
-            except Exception as error:  # noqa: BLE001
-                self._back_off(error, len(batch), longest)
+            except Exception as error:
+                if is_ours(error):
+                    raise
+                if not lacks_memory(error):
+                    self._retry_blank(queries[batch[0]], output)
+                    raise self._failure(outline(error)) from None
+                self._back_off(len(batch), longest)
             else:
                 answers.update(zip(batch, rows, strict=True))
         return [answers[index] for index in range(len(order))]
 
-    def _back_off(self, error: Exception, size: int, longest: int) -> None:
-        text = str(error).lower()
-        if not (isinstance(error, MemoryError) or any(sign in text for sign in _OUT_OF_MEMORY)):
-            raise self._failure(error) from error
+    def _retry_blank(self, query: Query, output: Access) -> None:
+        """Fail in the model's own words if a blank input of this size fails too.
+
+        Code that is out of sight may have kept an item, so it is not asked.
+        """
+        if not self.opaque:
+            blank = replace(query.sample, values=np.zeros_like(query.sample.values), text=None)
+            with self._blamed():
+                self._answer([Query(blank, query.hidden)], output)
+
+    def _back_off(self, size: int, longest: int) -> None:
         if size == 1:
-            raise ModelError(
+            raise NoMemoryError(
                 f"{self.name} ran out of memory on a single input. Free some memory, "
                 "choose another --device, or shorten texts with --max-length."
-            ) from error
+            )
         self._budget = size // 2 * longest
         self._batch_size = self._batch_size and size // 2
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
-        """Report whatever the model raises as the model's failure."""
+        """Report whatever the model raises on a made-up input as its failure."""
         try:
             yield
         except TrainedOnError:
             raise
         except Exception as error:
-            raise self._failure(error) from error
+            raise self._failure(first_line(error)) from error
 
-    def _failure(self, error: Exception) -> ModelError:
+    def _failure(self, cause: str) -> ModelError:
         return ModelError(
-            f"{self.name} failed on its input: {first_line(error)} "
+            f"{self.name} failed on its input: {cause} "
             "Check that --processor and --max-length suit it."
         )
 

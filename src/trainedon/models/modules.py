@@ -14,7 +14,6 @@ from trainedon.errors import ModelError
 from trainedon.models.encoder import Access, Encoder, ModelOptions, Query
 from trainedon.models.functions import IDS, PIXELS, named_arrays, takes_mask
 from trainedon.models.graph import Graph
-from trainedon.models.hub import first_line
 from trainedon.models.processors import require_kind, with_default
 from trainedon.models.timm_models import timm_preparer
 from trainedon.models.torch_encoder import TorchEncoder
@@ -46,9 +45,9 @@ class ModuleEncoder(TorchEncoder):
     def _answer(self, queries: Sequence[Query], output: Access) -> Sequence[np.ndarray]:
         return self._graph.answer(queries, output)
 
-    def _failure(self, error: Exception) -> ModelError:
+    def _failure(self, cause: str) -> ModelError:
         return ModelError(
-            f"{self.name} failed on its input: {first_line(error)} A module receives pixels "
+            f"{self.name} failed on its input: {cause} A module receives pixels "
             "(batch, 3, height, width) as --processor prepares them, or token ids (batch, tokens) "
             "and their attention mask. Wrap one that takes anything else in a function."
         )

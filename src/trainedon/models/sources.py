@@ -10,6 +10,7 @@ from pathlib import Path
 from trainedon.errors import InputError, UsageError
 from trainedon.models import hub
 from trainedon.models.encoder import Encoder, ModelOptions
+from trainedon.models.faults import needing_memory
 from trainedon.models.outputs import check_kind
 
 _SERVERS = ("tei:", "openai:", "llamacpp:", "kserve:")
@@ -24,6 +25,7 @@ _OTHER_FORMATS = {
 }
 
 
+@needing_memory("opening the model")
 def open_model(model: object, options: ModelOptions) -> Encoder:
     """Open a name, folder, file, server, live module or function. An `Encoder` passes through."""
     check_kind(options.output_kind)

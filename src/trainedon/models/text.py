@@ -12,6 +12,7 @@ import numpy as np
 
 from trainedon.errors import ModelError
 from trainedon.models.encoder import Query, Sample
+from trainedon.models.faults import outline, unchained
 
 LONGEST = 512  # tokens kept of a text, unless --max-length says otherwise
 # A word, a sign, or one character of a script that is written without spaces.
@@ -41,13 +42,19 @@ class TextPreparer:
         digest = hashlib.sha256(f"{vocabulary}{probe}".encode()).hexdigest()
         return {"tokenizer": digest[:32], "max_length": self.max_length}
 
+    @unchained()
     def prepare(self, contents: Sequence[str]) -> list[Sample]:
         texts = [text[: self.max_length * _CHARACTERS_PER_TOKEN] for text in contents]
         if not texts:
             return []
-        batch = self.tokenizer(
-            texts, truncation=True, max_length=self.max_length, split_special_tokens=True
-        )
+        try:
+            batch = self.tokenizer(
+                texts, truncation=True, max_length=self.max_length, split_special_tokens=True
+            )
+        except Exception as error:  # noqa: BLE001
+            raise ModelError(
+                f"The tokenizer failed on a text: {outline(error)} Check --processor."
+            ) from None
         return [self._sample(text, one) for text, one in zip(texts, batch.encodings, strict=True)]
 
     @staticmethod

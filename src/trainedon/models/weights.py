@@ -11,9 +11,11 @@ import torch
 from torch import nn
 
 from trainedon.errors import ModelError
+from trainedon.models.faults import needing_memory
 from trainedon.models.hub import first_line, list_names
 
 
+@needing_memory("copying the model")
 def frozen_copy(module: nn.Module, device: torch.device, *, bfloat16: bool = False) -> Any:
     """A float32 copy in eval mode, so that the original keeps its flags, config and device.
 

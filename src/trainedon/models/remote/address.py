@@ -10,6 +10,7 @@ from urllib.parse import quote
 import httpx
 
 from trainedon.errors import UsageError
+from trainedon.models.faults import WORDS_WITHHELD
 
 KEY_VARIABLE = "TRAINEDON_API_KEY"
 _SHORTEST_SECRET = 6  # shorter values in a URL's query are switches, such as `v=2`
@@ -23,6 +24,7 @@ class Address:
         self.protocol, _, location = spec.strip().partition(":")
         self.url = _parse(self.protocol, location)
         self.key = _key()
+        self.has_items = False  # whether the server may have been sent any
         self._secrets = _spellings(self.key, self.url)
         self.host = self.url.netloc.decode()
         self.path = self.url.path.rstrip("/")
@@ -41,9 +43,13 @@ class Address:
         return text
 
     def quote(self, words: object) -> str:
-        """A server's words as one short line, without secrets or control characters."""
+        """A name or path as one short line, without secrets or control characters."""
         text = self.redact(str(words))[:_LONGEST_QUOTE]
         return "".join(sign if sign.isprintable() else " " for sign in text).strip()
+
+    def relay(self, words: object) -> str:
+        """What a server said, unless it knows an item that it could be repeating."""
+        return f"({WORDS_WITHHELD})" if self.has_items else self.quote(words)
 
 
 def _parse(protocol: str, location: str) -> httpx.URL:

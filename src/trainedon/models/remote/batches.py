@@ -47,6 +47,6 @@ def _describe(query: Query) -> str:
     if query.sample.text is None:
         return "It refused a single image. Check --processor and the server's limit on requests."
     return (
-        f"It refused a single text, which begins {query.sample.text[:40]!r}. "
-        "If that is too long for it, give a lower --max-length."
+        f"It refused a single text, of {len(query.sample.text):,} characters. If that is too long "
+        "for it, give a lower --max-length; otherwise see the server's log."
     )

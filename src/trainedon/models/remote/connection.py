@@ -111,7 +111,7 @@ class Connection:
         return content
 
     def _no_reply(self, error: httpx.HTTPError) -> ModelError:
-        cause = f"{type(error).__name__}: {self.address.quote(error)}"
+        cause = f"{type(error).__name__}: {self.address.relay(error)}"
         if not self._reached and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
             return ModelError(
                 f"Cannot connect to {self.address.host} ({cause}). "

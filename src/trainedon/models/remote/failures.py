@@ -30,6 +30,10 @@ class NoRouteError(ModelError):
     """The server has no such route or model."""
 
 
+class UnableError(ModelError):
+    """The server has the route, but its model cannot answer there."""
+
+
 def failure(reply: httpx.Response, body: str, address: Address) -> ModelError:
     """The error for a reply that is not a success."""
     status = reply.status_code
@@ -38,14 +42,14 @@ def failure(reply: httpx.Response, body: str, address: Address) -> ModelError:
         cure = "Check the key in" if address.key else "It needs a key: put one in"
         return ModelError(f"{said}. {cure} {KEY_VARIABLE}, and that it may use this model.")
     if 300 <= status < 400:
-        target = address.quote(reply.headers.get("location", "").partition("?")[0])
+        target = address.relay(reply.headers.get("location", "").partition("?")[0])
         return ModelError(
             f"{said}, pointing to {target or 'nowhere'}. Keys and items never follow a redirect; "
             "if you trust that address, give it as the URL."
         )
     said += f" for {address.quote(reply.request.url.path)}"
     if body.strip() and not is_html(body):
-        said += f": {address.quote(body)}"
+        said += f": {address.relay(body)}"
     if status in (404, 405):
         return NoRouteError(
             f"{said}. Check the URL's path, the model's name (--served-name), "
@@ -55,7 +59,10 @@ def failure(reply: httpx.Response, body: str, address: Address) -> ModelError:
         return RefusedError(f"{said}.")
     if status in (408, 409, 429) or (status >= 500 and status != 501):
         return PassingError(said, _retry_after(reply.headers))
-    return ModelError(f"{said}. Check that the server is set up to give embeddings.")
+    if status == 402:
+        return ModelError(f"{said}. Check the account's credit.")
+    kind = UnableError if status in (424, 501) else ModelError
+    return kind(f"{said}. Check that the server is set up to give embeddings.")
 
 
 def is_html(body: str) -> bool:

@@ -22,7 +22,7 @@ def expecting_protocol(address: Address) -> Iterator[None]:
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ModelError(
             f"A reply from {address.host} does not follow the `{address.protocol}:` protocol "
-            f"({type(error).__name__}: {address.quote(error)}). Check the URL and its prefix."
+            f"({type(error).__name__}: {address.relay(error)}). Check the URL and its prefix."
         ) from None
 
 

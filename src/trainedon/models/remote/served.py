@@ -12,6 +12,7 @@ import numpy as np
 
 from trainedon.errors import UsageError
 from trainedon.models.encoder import Access, Encoder, ModelOptions, Query
+from trainedon.models.faults import unchained
 from trainedon.models.remote.address import Address
 from trainedon.models.remote.batches import Batches
 from trainedon.models.remote.connection import Connection
@@ -47,19 +48,21 @@ class Served(Encoder):
     def _ask(self, batch: Sequence[Query], output: Access) -> list[np.ndarray]:
         """The answers to one batch, in order."""
 
+    @unchained()
     def run(self, queries: Sequence[Query], output: Access) -> list[np.ndarray]:
         if not queries:
             return []
+        self.address.has_items = True
         most = _VALUES // max(query.sample.values.size or 1 for query in queries)
         if self.offers != ("pooled",):  # then even a pooled answer may arrive token by token
             rows = _HEAD_ROWS if output == "head" else _ROWS
             most = min(most, rows // max(len(query.hidden) or 1 for query in queries))
         return self.batches.run(lambda batch: self._checked(batch, output), queries, most)
 
-    def probe(self, query: Query) -> np.ndarray:
-        """The pooled answer to one query of our own making."""
+    def probe(self, query: Query, output: Access = "pooled") -> np.ndarray:
+        """The answer to one query of our own making."""
         self._probes += 1
-        return self._checked([query], "pooled")[0]
+        return self._checked([query], output)[0]
 
     def _checked(self, batch: Sequence[Query], output: Access) -> list[np.ndarray]:
         with expecting_protocol(self.address):
