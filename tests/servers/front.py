@@ -83,17 +83,22 @@ def serving(answer):
             front.shutdown()
 
 
+def framing(headers):
+    names = ("Content-Type", "Inference-Header-Content-Length")
+    return {name: headers[name] for name in names if name in headers}
+
+
 @contextmanager
 def proxy(url):
     """A front that passes every request on to the server at `url`."""
     with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
 
         def forward(request):
-            headers = {"Content-Type": "application/json"}
+            headers = framing(request.headers)
             reply = client.request(
                 request.method, request.target, content=request.body, headers=headers
             )
-            return Reply(reply.content, reply.status_code)
+            return Reply(reply.content, reply.status_code, framing(reply.headers))
 
         with serving(forward) as front:
             yield front

@@ -11,7 +11,7 @@ import onnxruntime
 from kserve.protocol.rest.server import RESTServer
 from kserve.utils.utils import from_np_dtype
 
-DATATYPES = {"tensor(int64)": "INT64", "tensor(int32)": "INT32", "tensor(float)": "FP32"}
+DATATYPES = {"int64": "INT64", "int32": "INT32", "float": "FP32", "float16": "FP16"}
 
 
 class OnnxModel(kserve.Model):
@@ -35,12 +35,14 @@ class OnnxModel(kserve.Model):
             kserve.InferOutput(name, list(a.shape), from_np_dtype(a.dtype), a.ravel().tolist())
             for name, a in zip(names, arrays, strict=True)
         ]
-        return kserve.InferResponse(request.id or "0", self.name, outputs)
+        return kserve.InferResponse(
+            request.id or "0", self.name, outputs, requested_outputs=request.request_outputs
+        )
 
 
 def declare(tensor):
     shape = [size if isinstance(size, int) else -1 for size in tensor.shape]
-    return {"name": tensor.name, "datatype": DATATYPES[tensor.type], "shape": shape}
+    return {"name": tensor.name, "datatype": DATATYPES[tensor.type[7:-1]], "shape": shape}
 
 
 def main(port, *files):

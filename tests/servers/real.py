@@ -50,7 +50,7 @@ def write_onnx(model, path, output="last_hidden_state"):
 
 
 def write_gguf(bert, tokenizer, path):
-    """Write a transformers BertModel and its WordPiece vocabulary as llama.cpp reads them."""
+    """Write a transformers BertModel and its vocabulary as llama.cpp reads them."""
     config = bert.config
     writer = gguf.GGUFWriter(path, "bert")
     writer.add_block_count(config.num_hidden_layers)
@@ -75,11 +75,17 @@ def write_gguf(bert, tokenizer, path):
 def _write_vocabulary(writer, tokenizer, config):
     tokens = tokenizer.convert_ids_to_tokens(list(range(config.vocab_size)))
     special = set(tokenizer.all_special_tokens)
-    writer.add_tokenizer_model("bert")
-    # WordPiece marks a word's later pieces; llama.cpp marks its first.
-    writer.add_token_list(
-        [t if t in special else t[2:] if t.startswith("##") else f"\u2581{t}" for t in tokens]
-    )
+    if tokenizer.backend_tokenizer.model.__class__.__name__ == "Unigram":
+        writer.add_tokenizer_model("t5")
+        writer.add_add_space_prefix(True)
+        writer.add_token_list(tokens)
+        writer.add_token_scores([-1.0] * len(tokens))
+    else:
+        writer.add_tokenizer_model("bert")
+        # WordPiece marks a word's later pieces; llama.cpp marks its first.
+        writer.add_token_list(
+            [t if t in special else t[2:] if t.startswith("##") else f"\u2581{t}" for t in tokens]
+        )
     writer.add_token_types(
         [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
     )

@@ -31,6 +31,7 @@ class Tei:
             "/decode": self.decode,
             "/embed": self.embed,
             "/embed_all": self.embed_all,
+            "/v1/embeddings": self.openai,
         }
         if request.path not in routes:
             return Reply(b"", 404)
@@ -63,6 +64,9 @@ class Tei:
 
     def embed_all(self, inputs, truncate=True):
         return [rows.tolist() for rows in self._rows(inputs, truncate)]
+
+    def openai(self, input, **_):
+        return {"data": [{"index": i, "embedding": v} for i, v in enumerate(self.embed(input))]}
 
     def _batch(self, inputs):
         if len(inputs) > self.batch:

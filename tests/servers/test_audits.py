@@ -90,7 +90,8 @@ def test_the_key_is_in_no_output_report_or_cache(tei, command, tmp_path, monkeyp
     run = CliRunner().invoke(app, ["verify", f"tei:{url}", *command, *out])
     assert run.exit_code == 0, run.output
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert {"report.html", "result.json", "cache.db"} <= {path.name for path in files}
+    assert {"report.html", "result.json"} <= {path.name for path in files}
+    assert any(path.parent.name == "scores" for path in files)  # the cache
     assert KEY not in run.output
     assert not [path for path in files if KEY.encode() in path.read_bytes()]
 

@@ -1,6 +1,8 @@
 """Against the real KServe server, which runs ONNX exports of the tiny models."""
 
+import numpy as np
 import pytest
+from onnx import TensorProto, helper, save
 
 from tests.models import tiny
 from tests.servers import front, real
@@ -8,6 +10,22 @@ from tests.servers.answers import ask, assert_close, token_means
 from tests.servers.conftest import require
 from tests.servers.front import Reply, edited, failing
 from trainedon.errors import ModelError, UsageError
+
+
+def write_half(path):
+    """Takes and gives half precision: the brightest value of each patch, and its negative."""
+    nodes = [
+        helper.make_node("MaxPool", ["x"], ["peaks"], kernel_shape=[8, 8], strides=[8, 8]),
+        helper.make_node("Neg", ["peaks"], ["last_hidden_state"]),
+    ]
+    sides = {"x": tiny.SIDE, "peaks": 4, "last_hidden_state": 4}
+    given, *outputs = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT16, ("batch", 3, side, side))
+        for name, side in sides.items()
+    )
+    graph, opset = helper.make_graph(nodes, "half", [given], outputs), helper.make_opsetid("", 17)
+    save(helper.make_model(graph, opset_imports=[opset], ir_version=9), path)
+    return path
 
 
 @pytest.fixture(scope="module")
@@ -18,6 +36,7 @@ def url(tmp_path_factory, bert):
         real.write_onnx(bert, folder / "bert.onnx"),
         real.write_onnx(tiny.text_model(), folder / "masked.onnx", "logits"),
         real.write_onnx(tiny.image_model("vit"), folder / "vit.onnx"),
+        write_half(folder / "half.onnx"),
     ) as url:
         yield url
 
@@ -56,6 +75,14 @@ def test_gives_an_image_models_own_embeddings(connect, url):
     local = connect(tiny.image_model("vit"), **options)
     found, expected = (e.run(tiny.queries(e, tiny.images(5)), "tokens") for e in (served, local))
     assert_close(found, expected)
+
+
+def test_half_precision_goes_both_ways_as_binary(connect, kserve):
+    served = connect(f"kserve:{kserve.url}/v2/models/half", kind="image", processor="imagenet")
+    queries = tiny.queries(served, tiny.images(3))
+    pixels = served.preparer.batch(queries).astype(np.float16).astype(np.float32)
+    peaks = pixels.reshape(3, 3, 4, 8, 4, 8).max((3, 5)).reshape(3, 3, 16).transpose(0, 2, 1)
+    assert_close(served.run(queries, "tokens"), -peaks, 0)
 
 
 def test_failing_requests_change_nothing(open_bert, kserve, local):

@@ -5,9 +5,9 @@ import transformers
 
 from tests.models import tiny
 from tests.servers.answers import ask, assert_close, assert_word_means, token_means
-from tests.servers.front import edited
+from tests.servers.front import Reply, edited
 from trainedon.errors import ModelError, UsageError
-from trainedon.models.encoder import Query
+from trainedon.models.encoder import Query, Sample
 
 
 @pytest.mark.parametrize("route", ["", "/", "/embed", "/embed_all"])
@@ -57,20 +57,60 @@ def test_a_literal_mask_leaves_nothing_to_hide(connect, tei, tokenizer, with_tok
     assert plain.cells.max() == 2
 
 
-def test_rows_stay_with_their_words_when_the_server_reads_other_ids(connect, tei, bert):
+@pytest.fixture
+def unigram(tei):
     """As in XLM-R, a comma that follows a mask gains a space token when it is tokenized again."""
-    pieces = ["<pad>", "<unk>", "<mask>", "▁", ",", "▁a", "▁cat", "▁dog", "▁runs"]
+    pieces = ["<pad>", "<unk>", "<mask>", "▁", ",", "▁a", "▁cat", "▁dog", "▁runs", "s", "▁dogs"]
     backend = tokenizers.Tokenizer(tokenizers.models.Unigram([(p, -1.0) for p in pieces], 1))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
     backend.decoder = tokenizers.decoders.Metaspace()
     backend.add_special_tokens(["<mask>"])
     tei.answer.tokenizer = backend
+    return transformers.TokenizersBackend(
+        tokenizer_object=backend, mask_token="<mask>", model_max_length=tiny.WINDOW
+    )
+
+
+def test_rows_stay_with_their_words_when_the_server_reads_other_ids(connect, tei, unigram):
     served = connect(f"tei:{tei.url}")
     (found,) = ask(served, ["a cat, dog"])
     (read,) = tei.answer.embed_all(["a<mask>, dog"])
     assert len(read) == 5
     assert_close([found], [np.array(read)[[0, 1, 3, 4]]])
     assert len(ask(served, ["a cat, " * 99])[0]) > 40  # it grows by a third, and still fits
+
+
+def test_rows_are_matched_back_although_their_number_is_right(connect, tei, unigram):
+    served = connect(f"tei:{tei.url}", processor=unigram)
+    ids = np.array(unigram.convert_tokens_to_ids(["▁dog", "s", "▁cat", ",", "▁runs"]))
+    query = Query(Sample(ids, np.array([0, 0, 1, 2, 3])), np.arange(5) == 2)
+    (read,) = tei.answer.embed_all(["dogs<mask>, runs"])
+    assert len(read) == len(ids)
+    assert_close(served.run([query], "tokens"), [np.array(read)[[0, 0, 1, 3, 4]]])
+
+
+def test_a_backend_without_token_embeddings_is_pooled(connect, tei, local):
+    stand_in = tei.answer
+    tei.answer = lambda one: Reply({}, 424) if one.path == "/embed_all" else stand_in(one)
+    served = connect(f"tei:{tei.url}")
+    assert served.offers == ("pooled",)
+    assert_close(ask(served, output="pooled"), token_means(local))
+
+
+@pytest.mark.parametrize("prompt", ["", "the "])
+def test_its_openai_route_gets_every_mask(connect, tei, tokenizer, prompt):
+    tei.answer.prompt = prompt
+    served = connect(f"openai:{tei.url}", processor=tokenizer, max_length=63)
+    expected = tei.answer.embed(["the [MASK] runs to [MASK] river"])
+    assert_close(ask(served, ["the xyz runs to a river"], "pooled"), np.array(expected))
+
+
+def test_its_openai_route_cuts_no_text_that_masks_make_longer(connect, tei, unigram):
+    served = connect(f"openai:{tei.url}", processor=unigram)
+    (sample,) = served.preparer.prepare(["cat, " * 99])
+    served.run([Query(sample, sample.cells % 2 == 0)], "pooled")
+    (sent,) = tei.requests[-1].json["input"]
+    assert len(sample.values) < len(tei.answer.tokenize([sent])[0]) <= tei.answer.window
 
 
 def test_another_models_tokenizer_stops(connect, tei):

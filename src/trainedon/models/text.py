@@ -35,6 +35,9 @@ class TextPreparer:
         self.tokenizer = tokenizer
         self.max_length = max_length
 
+    def cut_to(self, max_length: int) -> TextPreparer:
+        return TextPreparer(self.tokenizer, max_length)
+
     @cached_property
     def settings(self) -> dict[str, Any]:
         vocabulary = repr(sorted(self.tokenizer.get_vocab().items()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -37,10 +37,10 @@ class WordPreparer:
         found = list(islice(WORD.finditer(text), room + 1))
         words = [word.group().lower().encode() for word in found]
         spent = np.cumsum([-(-len(word) // _BYTES_PER_TOKEN) for word in words])
-        count = int((spent <= room).sum())
-        hashes = np.array([zlib.crc32(word) % _VOCABULARY for word in words[:count]], np.int64)
-        kept = text[: found[count - 1].end()] if count else ""
-        return Sample(hashes, np.arange(count), truncated=count < len(words), text=kept)
+        fit = int((spent <= room).sum())
+        hashes = np.array([zlib.crc32(word) % _VOCABULARY for word in words[:fit]], np.int64)
+        kept = text[: found[fit - 1].end()] if fit else ""
+        return Sample(hashes, np.arange(fit), truncated=fit < len(words), text=kept)
 
 
 @dataclass(frozen=True)
@@ -69,5 +69,7 @@ def text_of(sample: Sample) -> str:
 
 def masked_text(query: Query, mask: str) -> str:
     """The query's text with each hidden word replaced."""
-    hidden = iter(query.hidden)
-    return WORD.sub(lambda word: mask if next(hidden) else word.group(), text_of(query.sample))
+    hidden, numbers = set(query.sample.cells[query.hidden].tolist()), count()
+    return WORD.sub(
+        lambda word: mask if next(numbers) in hidden else word.group(), text_of(query.sample)
+    )

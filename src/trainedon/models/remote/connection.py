@@ -22,6 +22,7 @@ LONGEST_PAUSE = 120.0  # that a server may ask for
 TIMEOUT = 120.0  # seconds of silence
 PATIENCE = 600.0  # seconds for one request, all attempts included
 LARGEST_REPLY = 256 * 2**20  # bytes
+_JSON_LENGTH = "Inference-Header-Content-Length"  # of a body in which raw tensors follow the JSON
 
 # httpx logs URLs and headers, which can hold a key. Other users of httpx keep their logs.
 _requesting: ContextVar[bool] = ContextVar("requesting", default=False)
@@ -48,17 +49,25 @@ class Connection:
         self._closed = threading.Event()
 
     def get(self, path: str) -> Any:
-        return self._request("GET", path, None)
+        return self._request("GET", path, None)[0]
 
     def post(self, path: str, body: Any) -> Any:
-        return self._request("POST", path, to_json(body))
+        return self.exchange(path, body, b"")[0]
+
+    def exchange(self, path: str, body: Any, raw: bytes) -> tuple[Any, bytearray]:
+        """Post JSON with `raw` after it. Returns the reply's JSON and the bytes after that."""
+        head = to_json(body)
+        headers = {"Content-Type": "application/octet-stream", _JSON_LENGTH: str(len(head))}
+        return self._request("POST", path, head + raw, headers if raw else None)
 
     def close(self) -> None:
         """Drop the connections, and end the retries of other threads."""
         self._closed.set()
         self._client.close()
 
-    def _request(self, method: str, path: str, body: bytes | None) -> Any:
+    def _request(
+        self, method: str, path: str, body: bytes | None, headers: dict[str, str] | None = None
+    ) -> tuple[Any, bytearray]:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(PassingError),
             wait=_pause,
@@ -70,16 +79,18 @@ class Connection:
             ),
             retry_error_callback=_give_up,
         )
-        return retrying(self._attempt, method, self.address.url.copy_with(path=path), body)
+        return retrying(self._attempt, method, self.address.url.copy_with(path=path), body, headers)
 
     def _sleep(self, seconds: float) -> None:
         if self._closed.wait(seconds):
             raise ModelError(f"The connection to {self.address.host} was closed.")
 
-    def _attempt(self, method: str, url: httpx.URL, body: bytes | None) -> Any:
+    def _attempt(
+        self, method: str, url: httpx.URL, body: bytes | None, headers: dict[str, str] | None
+    ) -> tuple[Any, bytearray]:
         token = _requesting.set(True)
         try:
-            with self._client.stream(method, url, content=body) as reply:
+            with self._client.stream(method, url, content=body, headers=headers) as reply:
                 self._reached = True
                 content = self._read(reply)
         except httpx.HTTPError as error:
@@ -89,7 +100,8 @@ class Connection:
         if not reply.is_success:
             raise failure(reply, content.decode(errors="replace"), self.address)
         try:
-            return from_json(content)
+            end = int(reply.headers.get(_JSON_LENGTH, len(content)))
+            return from_json(content[:end]), content[end:]
         except ValueError:
             kind = "a web page" if is_html(content[:99].decode(errors="replace")) else "no JSON"
             raise ModelError(

@@ -12,7 +12,7 @@ from trainedon.models.encoder import Access, ModelOptions
 from trainedon.models.remote.connection import Connection
 from trainedon.models.remote.failures import NoRouteError
 from trainedon.models.remote.replies import by_index, counted, numbers
-from trainedon.models.remote.spelling import Spelling
+from trainedon.models.remote.spelling import Spelling, words_of
 from trainedon.models.remote.tokenizing import Tokenizing
 from trainedon.models.text import WORD
 
@@ -47,25 +47,35 @@ class LlamaCpp(Tokenizing):
         return ids[:middle], ids[middle + 1 :]
 
     def _spell(self, texts: list[str]) -> list[Spelling]:
+        """Each text is tokenized whole, and again word by word to show where its words end."""
         content: list[str | int] = []
         for text in texts:
+            content += [text, _END_OF_TEXT]
             start = 0
             for word in WORD.finditer(text):
                 content += [text[start : word.end()], _END_OF_WORD]
                 start = word.end()
             content.append(_END_OF_TEXT)
         ids = np.array(self._post("tokenize", content=content, parse_special=False)["tokens"], int)
-        parts = np.split(ids, np.flatnonzero(ids == _END_OF_TEXT))[:-1]
-        return [self._spelling(part) for part in counted(parts, len(texts))]
+        parts = counted(np.split(ids, np.flatnonzero(ids == _END_OF_TEXT))[:-1], 2 * len(texts))
+        return list(map(self._spelling, texts, parts[::2], parts[1::2]))
 
-    def _spelling(self, marked: np.ndarray) -> Spelling:
-        before, after = self._frame
-        real = marked >= 0
+    def _spelling(self, text: str, whole: np.ndarray, marked: np.ndarray) -> Spelling:
+        ids, real = whole[whole >= 0], marked >= 0
         words = np.cumsum(marked == _END_OF_WORD)[real]
+        if not np.array_equal(ids, marked[real]):  # only WordPiece always spells words alike alone
+            words = words_of(text, self._pieces(text))
+        before, after = self._frame
         return Spelling(
-            np.array([*before, *marked[real], *after]),
+            np.array([*before, *ids, *after]),
             np.pad(words, (len(before), len(after)), constant_values=-1),
         )
+
+    def _pieces(self, text: str) -> list[bytes]:
+        """A token that is not valid UTF-8 comes as a list of bytes."""
+        reply = self._post("tokenize", content=text, parse_special=False, with_pieces=True)
+        pieces = (token["piece"] for token in reply["tokens"])
+        return [one.encode() if isinstance(one, str) else bytes(one) for one in pieces]
 
     def _embed(self, inputs: list[list[int]], output: Access) -> list[np.ndarray]:
         reply = self._post("embeddings", input=inputs, embd_normalize=-1)

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from trainedon.models.encoder import Access, ModelOptions, Query
+from trainedon.models.encoder import Access, ModelOptions, Preparer, Query
 from trainedon.models.processors import text_preparer
 from trainedon.models.remote.connection import Connection
 from trainedon.models.remote.failures import NoRouteError, RefusedError
 from trainedon.models.remote.replies import by_index, numbers
 from trainedon.models.remote.served import SENTENCE, Served, only_name
+from trainedon.models.remote.spelling import respeller
 from trainedon.models.remote.window import fit_window
 from trainedon.models.text import LONGEST, TextPreparer
 from trainedon.models.words import MASKS, WithoutLiteralMasks, WordPreparer, masked_text
 
 _SAME = 0.02  # relative distance that rounding on a GPU stays under
+_UNMOVED = 0.1  # of the distance that masks make
+# Its rare words and signs are tokenized otherwise when a mask stands next to them.
+_AWKWARD = "Quixotic zephyrs, unbeknownst to Wrexham's (sleepy) burghers, vexed 4096 jackdaws."
 
 
 class OpenAi(Served):
-    """Sends token ids if a tokenizer is given and the server reads ids alike, else strings."""
+    """Sends token ids if a tokenizer is given and the server reads them as sent, else strings."""
 
     offers = ("pooled",)
 
@@ -34,12 +37,22 @@ class OpenAi(Served):
         self.model = {"model": model} if model else {}
         local = None if options.processor is None else text_preparer(options)
         length = local.max_length if local else options.max_length or LONGEST
-        if local and self._reads_ids(local.tokenizer):
-            fit_window(self, partial(TextPreparer, local.tokenizer), length)
-        else:
-            self.whole_words = True
-            self.mask = local.tokenizer.mask_token if local else min(MASKS, key=self._token_count)
-            fit_window(self, lambda n: WithoutLiteralMasks(WordPreparer(n), self.mask), length)
+        takes_ids = local is not None and self._reads_ids(local.tokenizer)
+        self.whole_words = not (local and takes_ids and self._keeps_ids(local))
+        if local and not self.whole_words:
+            fit_window(self, local.cut_to, length)
+            return
+        self.mask = local.tokenizer.mask_token if local else min(MASKS, key=self._token_count)
+
+        def preparer_for(length: int) -> Preparer:
+            inner = local.cut_to(length) if local and takes_ids else WordPreparer(length)
+            return WithoutLiteralMasks(inner, self.mask)
+
+        fit_window(self, preparer_for, length)
+        if (
+            takes_ids
+        ):  # a mask can add a token on each side, and this route would cut the end in silence
+            self.preparer = preparer_for(self.preparer.settings["max_length"] // 2)
 
     def _post(self, inputs: list[Any]) -> Any:
         body = self.model | {"input": inputs, "encoding_format": "base64"}
@@ -62,6 +75,22 @@ class OpenAi(Served):
         except RefusedError:
             return False
         return bool(np.linalg.norm(from_ids - from_text) <= _SAME * np.linalg.norm(from_text))
+
+    def _keeps_ids(self, local: TextPreparer) -> bool:
+        """TEI decodes ids and tokenizes them again. With a default prompt, masks are then lost."""
+        (sample,) = local.prepare([_AWKWARD])
+        hidden = (sample.cells >= 0) & (np.arange(len(sample.cells)) % 2 == 1)
+        sent = local.masked(Query(sample, hidden)).tolist()
+        again = respeller(local.tokenizer)(sent)
+        misread = [sample.values[~hidden].tolist()]
+        if again != sent:
+            misread.append(again)
+        self._probes += 2 + len(misread)
+        masked, clean, *others = (
+            self._embed([ids])[0] for ids in (sent, sample.values.tolist(), *misread)
+        )
+        least = _UNMOVED * np.linalg.norm(masked - clean)
+        return all(np.linalg.norm(masked - other) > least for other in others)
 
     def _ask(self, batch: Sequence[Query], output: Access) -> list[np.ndarray]:
         if isinstance(self.preparer, TextPreparer):

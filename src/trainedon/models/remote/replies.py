@@ -54,6 +54,11 @@ def numbers(values: Any, rank: int | None = None) -> np.ndarray:
     return array
 
 
+def require_rows(rows: np.ndarray, tokens: int) -> None:
+    if len(rows) != tokens:
+        raise untrusted(f"{len(rows)} embeddings for a text of {tokens} tokens")
+
+
 def untrusted(what: str) -> ModelError:
     return ModelError(
         f"The server sent {what}, so its answers cannot be trusted. "

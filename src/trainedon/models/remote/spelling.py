@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import copy
+import unicodedata
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import Any
 
 import numpy as np
+
+from trainedon.models.text import WORD
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,3 +40,43 @@ class Spelling:
             later = np.flatnonzero(self.words > word)
             owned[word, later[0] if later.size else self.words.argmax()] = True
         return (owned / owned.sum(axis=1, keepdims=True)).astype(np.float32) @ rows
+
+
+def respeller(tokenizer: Any) -> Callable[[list[int]], list[int]]:
+    """What ids become when they are decoded and tokenized again. Threads may share it."""
+    backend = copy.deepcopy(tokenizer.backend_tokenizer)
+    backend.no_truncation()
+    backend.no_padding()
+    backend.encode_special_tokens = False
+    return lambda ids: backend.encode(backend.decode(ids, False), add_special_tokens=False).ids
+
+
+def places(these: Sequence[Hashable], those: Sequence[Hashable]) -> np.ndarray:
+    """For each of these, its place among those, or the nearest if it is not among them."""
+    found = np.arange(len(these))
+    if these != those:
+        matcher = SequenceMatcher(None, these, those, autojunk=False)
+        for _, start, stop, first, end in matcher.get_opcodes():
+            found[start:stop] = np.minimum(first + np.arange(stop - start), max(end - 1, 0))
+    return found
+
+
+def words_of(text: str, pieces: Sequence[bytes]) -> np.ndarray:
+    """The word that each token ends in, for a server that tells only how its tokens are spelt."""
+    words = [_bare(word.group()) for word in WORD.finditer(text)]
+    owners = np.repeat(np.arange(len(words)), [len(word) for word in words])
+    # A character can be split over tokens; it counts in each, from its first byte on.
+    spelt = b"".join(pieces).decode(errors="surrogateescape")
+    sizes = [len(sign.encode(errors="surrogateescape")) for sign in spelt]
+    signs = [_bare(sign) for sign in spelt]
+    starts = np.repeat(np.cumsum(sizes) - sizes, [len(sign) for sign in signs])
+    last = np.searchsorted(starts, np.cumsum([len(piece) for piece in pieces])) - 1
+    last += [piece.isspace() for piece in pieces]  # a space goes with the next word, if any
+    found = places("".join(signs) + " ", "".join(words) + " ")
+    return np.append(owners, len(words) - 1)[found[last.clip(0)]]
+
+
+def _bare(text: str) -> str:
+    """Without what tokenizers may change: case, accents, compatibility forms and spaces."""
+    signs = unicodedata.normalize("NFKD", text).casefold()
+    return "".join(sign for sign in signs if not (sign.isspace() or unicodedata.combining(sign)))

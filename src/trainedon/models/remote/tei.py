@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from difflib import SequenceMatcher
 from typing import Any
 
 import numpy as np
 
 from trainedon.errors import ModelError
-from trainedon.models.encoder import Access, ModelOptions, Preparer
+from trainedon.models.encoder import Access, ModelOptions, Preparer, Query
 from trainedon.models.remote.connection import Connection
-from trainedon.models.remote.failures import NoRouteError
-from trainedon.models.remote.replies import counted, numbers
-from trainedon.models.remote.spelling import Spelling
+from trainedon.models.remote.failures import NoRouteError, UnableError
+from trainedon.models.remote.replies import counted, numbers, require_rows
+from trainedon.models.remote.spelling import Spelling, places, respeller
 from trainedon.models.remote.tokenizing import Tokenizing
 from trainedon.models.text import WORD
 from trainedon.models.words import WithoutLiteralMasks
@@ -35,13 +34,23 @@ class Tei(Tokenizing):
                 f"{self.host} serves a classifier or a reranker, which TEI gives no embeddings "
                 "for. Audit the model's files, or serve it as an embedding model."
             )
-        sparse = kind["embedding"].get("pooling") == "splade"
-        self.offers = ("pooled",) if sparse else ("tokens", "pooled")
+        self.offers = ("pooled",)
         self.precision = self.address.quote(info.get("model_dtype", "float32"))
         self.batches.size = min(self.batches.size, max(1, info["max_client_batch_size"]))
         self._refuse_default_prompt()
         window = info["max_input_length"]
         self._start(options, window if self._ignores_spaces() else window * 3 // 4)
+        self._respell = respeller(self._local.tokenizer) if self._local else None
+        if kind["embedding"].get("pooling") != "splade" and self._gives_tokens():
+            self.offers = ("tokens", "pooled")
+
+    def _gives_tokens(self) -> bool:
+        """TEI's Python backend does not, and says so only when asked."""
+        (sample,) = self.preparer.prepare(["a a a"])
+        with suppress(UnableError, NoRouteError):
+            self.probe(Query(sample, sample.cells == 1), "tokens")
+            return True
+        return False
 
     def _ignores_spaces(self) -> bool:
         """WordPiece does. With other tokenizers, each mask can add a token to what TEI reads."""
@@ -78,13 +87,16 @@ class Tei(Tokenizing):
             return [numbers(vector, rank=1) for vector in reply]
         reply = self._post("embed_all", len(inputs), inputs=inputs, truncate=False)
         answers = [numbers(rows, rank=2) for rows in reply]
-        if changed := [i for i, ids in enumerate(inputs) if len(answers[i]) != len(ids)]:
-            for i, read in zip(changed, self._as_read([inputs[i] for i in changed]), strict=True):
-                if len(read) == len(answers[i]):
-                    answers[i] = answers[i][_places(inputs[i], read)]
+        # Tokens can shift although their number stays the same, so every reply is matched back.
+        for i, read in enumerate(self._as_read(inputs, [len(rows) for rows in answers])):
+            require_rows(answers[i], len(read))
+            answers[i] = answers[i][places(inputs[i], read)]
         return answers
 
-    def _as_read(self, inputs: list[list[int]]) -> list[list[int]]:
+    def _as_read(self, inputs: list[list[int]], counts: list[int]) -> list[list[int]]:
+        """The ids that the model got. The server is asked unless our tokenizer can tell."""
+        if self._respell and list(map(len, read := list(map(self._respell, inputs)))) == counts:
+            return read
         texts = self._post("decode", len(inputs), ids=inputs, skip_special_tokens=False)
         return [[t["id"] for t in tokens] for tokens in self._tokenize(texts, specials=False)]
 
@@ -96,11 +108,3 @@ def _spelling(text: str, tokens: list[dict[str, Any]]) -> Spelling:
     stops = [0 if token["special"] else token["stop"] for token in tokens]
     words = np.searchsorted(starts, stops, side="left") - 1
     return Spelling(np.array([token["id"] for token in tokens]), words)
-
-
-def _places(sent: list[int], read: list[int]) -> np.ndarray:
-    """For each token sent, its place among those read, or the nearest if it is not among them."""
-    places = np.zeros(len(sent), dtype=int)
-    for _, start, stop, first, end in SequenceMatcher(None, sent, read, False).get_opcodes():
-        places[start:stop] = np.minimum(first + np.arange(stop - start), max(end - 1, 0))
-    return places

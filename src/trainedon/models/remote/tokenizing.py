@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from trainedon.errors import ModelError
 from trainedon.models.encoder import Access, ModelOptions, Preparer, Query
 from trainedon.models.processors import text_preparer
 from trainedon.models.remote.failures import NoRouteError
-from trainedon.models.remote.replies import untrusted
+from trainedon.models.remote.replies import require_rows
 from trainedon.models.remote.served import SENTENCE, Served
 from trainedon.models.remote.spelling import Spelling
 from trainedon.models.remote.window import fit_window
@@ -42,21 +41,18 @@ class Tokenizing(Served):
 
     def _start(self, options: ModelOptions, window: int | None) -> None:
         """Settle the tokenizer and the length, given the most tokens that the server admits to."""
-        self.tokenizer: Any = None
+        self._local = None if options.processor is None else text_preparer(options)
         length = options.max_length or LONGEST
-        if options.processor is None:
+        if self._local is None:
             self.mask, self.mask_id = self._find_mask()
         else:
-            local = text_preparer(options)
-            self.tokenizer, length = local.tokenizer, local.max_length
-            self.mask, self.mask_id = self.tokenizer.mask_token, self.tokenizer.mask_token_id
-            self._check_tokenizer()
+            tokenizer, length = self._local.tokenizer, self._local.max_length
+            self.mask, self.mask_id = tokenizer.mask_token, tokenizer.mask_token_id
+            self._check_tokenizer(self._local)
         fit_window(self, self._preparer_for, min(length, window or length))
 
     def _preparer_for(self, length: int) -> Preparer:
-        if self.tokenizer is None:
-            return WordPreparer(length)
-        return TextPreparer(self.tokenizer, length)
+        return self._local.cut_to(length) if self._local else WordPreparer(length)
 
     def _find_mask(self) -> tuple[str, int]:
         for mask in MASKS:
@@ -68,8 +64,8 @@ class Tokenizing(Served):
             "`openai:` route, which takes masks as plain text."
         )
 
-    def _check_tokenizer(self) -> None:
-        ours = self.tokenizer(SENTENCE, add_special_tokens=False)["input_ids"]
+    def _check_tokenizer(self, local: TextPreparer) -> None:
+        ours = local.tokenizer(SENTENCE, add_special_tokens=False)["input_ids"]
         with suppress(NoRouteError):
             if self._ids(SENTENCE) != ours:
                 raise ModelError(
@@ -79,7 +75,7 @@ class Tokenizing(Served):
                 )
 
     def _ask(self, batch: Sequence[Query], output: Access) -> list[np.ndarray]:
-        if self.tokenizer is not None:
+        if self._local is not None:
             inputs = [np.where(q.hidden, self.mask_id, q.sample.values) for q in batch]
             return self._embed_whole(inputs, output)
         texts = list(dict.fromkeys(text_of(query.sample) for query in batch))
@@ -94,6 +90,6 @@ class Tokenizing(Served):
     def _embed_whole(self, inputs: list[np.ndarray], output: Access) -> list[np.ndarray]:
         answers = self._embed([ids.tolist() for ids in inputs], output)
         for ids, rows in zip(inputs, answers, strict=True):
-            if output == "tokens" and len(rows) != len(ids):
-                raise untrusted(f"{len(rows)} embeddings for a text of {len(ids)} tokens")
+            if output == "tokens":
+                require_rows(rows, len(ids))
         return answers
