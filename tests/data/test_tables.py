@@ -200,7 +200,7 @@ def test_quotes_in_a_corpus_tsv_are_text(save):
         ("a.csv", "text\n", "has no rows"),
         ("a.txt", "", "has no rows"),
         ("a.parquet", "version https://git-lfs", "Cannot read .* as Parquet"),
-        ("a.csv.gz", gzip.compress(b"text\na\n")[:-9], "Check that the file is whole"),
+        ("a.csv.gz", gzip.compress(b"text\na\n")[:-9], "Check that it is whole"),
         ("a.xlsx", "PK", "Save it as a CSV"),
     ],
 )

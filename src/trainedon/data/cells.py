@@ -10,6 +10,7 @@ import threading
 import unicodedata
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +27,16 @@ _SPOOL_MEMORY = 128 << 20
 
 class Unusable(InputError):
     """One item cannot be read. The message is a phrase that many items can share."""
+
+
+@contextmanager
+def without_causes() -> Iterator[None]:
+    """Unchain an InputError from the library's error behind it, which may quote the data."""
+    try:
+        yield
+    except InputError as error:
+        error.__cause__ = error.__context__ = None
+        raise
 
 
 class Entry(NamedTuple):

@@ -18,6 +18,8 @@ from trainedon.data.textfiles import DELIMITERS
 from trainedon.errors import InputError
 
 _NUMBER = re.compile(r"[-+\d.,:/ eETZ%]*\d[Z%]?")  # dates and times too
+_NAME = re.compile(r"(?:[^\W\d][\w-]*(?:\.\d+)?:?(?: [\w()%/-]+){0,2}|\d{1,2}|)")
+_ID = re.compile(r"(?!(?:19|20)\d\d(?!\d))(?<!\d)\d{3}")  # a long number that is no year
 USUAL_NAMES = ("text", "image")
 
 
@@ -36,7 +38,7 @@ def column_index(header: Sequence[Any], name: Any, option: str, source: str) -> 
         return found[0]
     if found:
         raise InputError(
-            f"{source} has {len(found)} columns named {name!r}: {show_header(header)}. "
+            f"{source} has {len(found)} columns named {name!r}. "
             f"Rename all but the one that {option} means."
         )
     raise InputError(f"{source} has no column {name!r}. {_choose_from(header, option)}")
@@ -84,8 +86,21 @@ def cell_kind(cell: Any) -> Kind | None:
 
 
 def show_header(header: Sequence[Any]) -> str:
-    shown = ", ".join(repr(str(title)[:60]) for title in header[:30])
-    return shown + (f" and {len(header) - 30} more" if len(header) > 30 else "")
+    """The names in a header. A table without one has a private row in its place."""
+    names = [str(title) for title in header if _may_show(title)]
+    if len(names) < len(header) and {*USUAL_NAMES, "id", "label"}.isdisjoint(
+        map(plain_name, names)
+    ):
+        return "like a row of data, so it is not shown"
+    rest = len(header) - len(names[:30])
+    return ", ".join(map(repr, names[:30])) + (f" and {rest} more" if rest else "")
+
+
+def _may_show(title: Any) -> bool:
+    name = str(title).strip()
+    return not isinstance(title, str) or bool(
+        len(name.encode(errors="replace")) <= 32 and _NAME.fullmatch(name) and not _ID.search(name)
+    )
 
 
 def plain_name(name: Any) -> str:
@@ -95,7 +110,7 @@ def plain_name(name: Any) -> str:
 def _choose_from(header: Sequence[Any], option: str) -> str:
     return (
         f"Its header reads {show_header(header)}. Name the column with {option}; if the header "
-        "is further down, pass over the lines above it with --skip-rows."
+        "is further down, pass over the lines above it with --skip-rows; if there is none, add one."
     )
 
 
@@ -108,7 +123,7 @@ def _is_prose(cells: Sequence[Any]) -> bool:
 
 def _is_name(title: Any) -> bool:
     """False for a title, the blank beside one, and the first item of a file with no header."""
-    return re.fullmatch(r"[\w-]+( \w+)?", plain_name(title)) is not None
+    return _may_show(title) and re.fullmatch(r"[\w-]+( \w+)?", plain_name(title)) is not None
 
 
 def _holds_header(rows: Sequence[Sequence[Any]]) -> bool:

@@ -6,6 +6,8 @@ import heapq
 import lzma
 import os
 import posixpath
+import stat
+import struct
 import tarfile
 import threading
 import unicodedata
@@ -13,8 +15,11 @@ import weakref
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from trainedon.data import images
 from trainedon.data.cells import (
@@ -29,15 +34,22 @@ from trainedon.data.cells import (
     require_small,
 )
 from trainedon.data.items import Container, Kind, Layout
-from trainedon.data.textfiles import TEXT_SUFFIXES, expands_too_far, expansion_limit
+from trainedon.data.textfiles import TEXT_SUFFIXES, expands_too_far, expansion_limit, unreadable
 from trainedon.errors import InputError
 
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 _CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
 _ABOUT = frozenset({"readme", "license", "licence"})
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+_DAMAGE = (
+    OSError, EOFError, UnicodeError, OverflowError, NotImplementedError, struct.error, zlib.error,
+    lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError,
+)  # fmt: skip
 
-Listing = tuple[list[str], Callable[[str], bytes]]  # names, and how to get a name's bytes
+
+class Listing(NamedTuple):
+    names: list[str]
+    fetch: Callable[[str], bytes]
+    identity: Callable[[str], Hashable]  # the same for a file and the links to it
 
 
 def container_of(path: Path) -> Container | None:
@@ -50,19 +62,27 @@ def container_of(path: Path) -> Container | None:
 def list_files(path: Path, container: Container) -> Listing:
     """Every file that is not clutter, in the same order on every system."""
     try:
-        names, fetch = {"folder": _folder, "zip": _zip, "tar": _tar}[container](path)
+        listing = {"folder": _folder, "zip": _zip, "tar": _tar}[container](path)
     except _DAMAGE as error:
-        cause = str(error).partition("\n")[0].rstrip(":")
-        raise InputError(
-            f"Cannot read {path}: {cause}. Check that it is whole and that you may read it."
-        ) from error
-    return sorted(names, key=_composed), fetch
+        raise unreadable(path, error) from error
+    listing.names.sort(key=_composed)
+    for name, following in pairwise(map(_composed, listing.names)):
+        if name == following:
+            raise InputError(
+                f"{path} holds more than one file named {name!r}, so it is unclear which is "
+                "meant. Make it again, with a name of its own for each file."
+            )
+    return listing
 
 
 def open_files(path: Path, container: Container) -> Source:
     """The images, or else the text files. Each one's group and stratum is its sub-folder."""
-    found, fetch = list_files(path, container)
+    found, fetch, _ = list_files(path, container)
     kind, names, others = _choose(found, path)
+    if container == "zip":  # damage shows only when a member is read, and may be in its name
+        for name in set(found) - set(names):
+            with suppress(Unusable):
+                fetch(name)
     # Archives often wrap everything in one folder, which says nothing of an item.
     shared = posixpath.commonpath([posixpath.dirname(names[0]), posixpath.dirname(names[-1])])
 
@@ -139,7 +159,14 @@ def _folder(root: Path) -> Listing:
                     heapq.heappush(pending, (entry.is_symlink(), f"{prefix}{entry.name}/"))
                 else:
                     names.append(prefix + entry.name)
-    return names, lambda name: read_file(f"{base}/{name}")
+
+    def identity(name: str) -> Hashable:
+        with suppress(OSError):
+            about = (base / name).stat()
+            return about.st_dev, about.st_ino or name
+        return name
+
+    return Listing(names, lambda name: read_file(f"{base}/{name}"), identity)
 
 
 def member_name(stored: str) -> str | None:
@@ -150,35 +177,61 @@ def member_name(stored: str) -> str | None:
 
 def _zip(path: Path) -> Listing:
     archive, lock = zipfile.ZipFile(path), threading.Lock()
-    members = {
-        name: member
-        for member in archive.infolist()
-        if not member.filename.endswith(("/", "\\")) and (name := member_name(member.filename))
-    }
+    members: dict[str, zipfile.ZipInfo] = {}
+    names = []
+
+    def read(member: zipfile.ZipInfo, size: int) -> bytes:
+        try:
+            with lock, archive.open(member) as file:
+                return file.read(
+                    size + 1
+                )  # enough to reach the checksum, even if the size is a lie
+        except RuntimeError as error:
+            raise InputError(
+                f"{path} needs a password, or is damaged or packed by an unknown method. Unpack "
+                "it, and pass the folder."
+            ) from error
+        except (*_DAMAGE, ValueError) as error:
+            raise unreadable(path, error) from error
 
     def fetch(name: str) -> bytes:
         require_small(members[name].file_size)
-        try:
-            with lock, archive.open(members[name]) as file:
-                return file.read(members[name].file_size)  # and no more, if the size is a lie
-        except NotImplementedError:
-            raise Unusable("packed by an unknown method; unpack the archive first") from None
-        except RuntimeError:
-            raise Unusable("needs a password; unpack the archive first") from None
-        except _DAMAGE:
-            raise Unusable("damaged in the archive") from None
+        if stat.S_ISLNK(members[name].external_attr >> 16):
+            raise Unusable("link in a zip file")
+        return read(members[name], members[name].file_size)
 
     weakref.finalize(fetch, archive.close)
+    for member in archive.infolist():
+        if not member.filename.endswith(("/", "\\")) and (name := member_name(member.filename)):
+            members[name] = member
+            names.append(name)
+        else:
+            read(member, 0)  # which compares the two copies of its name
     if sum(member.file_size for member in members.values()) > expansion_limit(path):
         raise expands_too_far(path)
-    return list(members), fetch
+    _require_all_listed(archive, path)
+    return Listing(names, fetch, str)
+
+
+def _require_all_listed(archive: zipfile.ZipFile, path: Path) -> None:
+    """A damaged index, or that of the last of two joined archives, leaves stretches unlisted."""
+    members = sorted(archive.infolist(), key=lambda member: member.header_offset)
+    starts = [member.header_offset for member in members] + [archive.start_dir]
+    ends = [0] + [member.header_offset + 30 + member.compress_size for member in members]
+    with path.open("rb") as file:
+        for start, end, member in zip(starts, ends, [None, *members], strict=True):
+            if member:
+                file.seek(member.header_offset + 26)
+                end += sum(struct.unpack("<HH", file.read(4)))  # its name and extra fields
+            if start - end > 24:  # more than sizes and a checksum
+                raise zipfile.BadZipFile
 
 
 def _tar(path: Path) -> Listing:
     """A packed tar file can only be read from the start, so its members are kept aside."""
     spool = Spool()
     kept: dict[str, tuple[int, int]] = {}  # name: size, key
-    room = expansion_limit(path)
+    names, room = [], expansion_limit(path)
     with tarfile.open(path) as archive:
         for member in archive:
             if (room := room - member.size - tarfile.BLOCKSIZE) < 0:
@@ -193,6 +246,10 @@ def _tar(path: Path) -> Listing:
                 folder = posixpath.dirname(name) if member.issym() else ""
                 target = posixpath.normpath(posixpath.join(folder, member.linkname))
                 kept[name] = kept.get(target, (0, -1))
+            else:
+                continue
+            names.append(name)
+        _require_end(archive, room)
 
     def fetch(name: str) -> bytes:
         size, key = kept[name]
@@ -201,4 +258,18 @@ def _tar(path: Path) -> Listing:
             raise Unusable("link to no earlier file in the archive")
         return spool.fetch(key)
 
-    return list(kept), fetch
+    return Listing(names, fetch, lambda name: kept[name][1])
+
+
+def _require_end(archive: tarfile.TarFile, room: int) -> None:
+    """`tarfile` takes a cut or a bad header for the end, where a whole archive has only zeros.
+
+    Reading them also reaches the checksum of a packed file.
+    """
+    zeros = 0
+    while block := archive.fileobj.read(1 << 20):
+        zeros += len(block)
+        if block.strip(b"\0") or zeros > room:
+            raise tarfile.ReadError
+    if zeros < tarfile.BLOCKSIZE:
+        raise tarfile.ReadError

@@ -32,6 +32,8 @@ class Layout:
     path: Path | None = None
     # (N,) item i is files[records[i]], or row records[i] of what `read_table` returns
     records: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    # The records of `ItemSet.skipped`, each with its group, or "" for none
+    unusable: dict[int, str] = field(default_factory=dict)
     files: Sequence[str] = ()  # folders and archives: the names of images or texts, with "/"
     # (N, 2) in CSV, JSONL and text files, the item is all_lines[start:stop] of a file
     # opened with newline=""

@@ -11,11 +11,12 @@ from typing import Any
 
 import pandas as pd
 
-from trainedon.data.cells import Entry, Source, image_cell, is_missing
+from trainedon.data.cells import Entry, Source, image_cell, is_missing, without_causes
 from trainedon.data.columns import USUAL_NAMES, choose_column, column_index, kind_of, plain_name
 from trainedon.data.files import container_of, open_files
 from trainedon.data.items import ItemSet, Kind
 from trainedon.data.scanning import scan
+from trainedon.data.standins import is_encoded, is_path, require_content
 from trainedon.data.tables import Table, existing_path, is_table, open_table
 from trainedon.data.textfiles import TEXT_SUFFIXES, TableOptions
 from trainedon.errors import InputError
@@ -24,6 +25,7 @@ MOST_DECODED = 50_000  # images; an audit's tests and controls need no more
 _TOP_ROWS = 100
 
 
+@without_causes()
 def read_items(
     source: Any,
     *,
@@ -142,6 +144,8 @@ def _column_kind(table: Table, index: int, folder: Path) -> tuple[Kind, bool]:
     top = list(islice(filled, _TOP_ROWS))
     if suffixes := _file_types(top, folder):
         return "text" if suffixes & TEXT_SUFFIXES else "image", True
+    if top and all(isinstance(cell, str) and is_encoded(cell) for cell in top):
+        require_content(top, table.name)  # or a column of images would take it for paths
     if plain_name(title) == "text" and all(isinstance(cell, str | bytes) for cell in top):
         return "text", False
     kind = "image" if plain_name(title) == "image" else kind_of(top)
@@ -157,8 +161,11 @@ def _file_types(cells: list[Any], folder: Path) -> set[str]:
     """The suffixes of the files that most of these cells name; none if they are not paths."""
     names = [cell for cell in cells if isinstance(cell, str) and len(cell) < 4096]
     files = [path for name in names if os.path.isfile(path := image_cell(name, folder))]  # noqa: PTH113
-    if 2 * len(files) > len(cells):
-        return {file.suffix.lower() for file in files}
-    # Paths that lead nowhere must not be audited as if they were the texts.
-    lost = [name for name in names if " " not in name and name.lower().endswith(".txt")]
-    return {".txt"} if 2 * len(lost) > len(cells) else set()
+    if 2 * max(len(files), sum(map(is_path, names))) > len(cells):
+        if files:
+            return {file.suffix.lower() for file in files}
+        # Those further down may lead somewhere.
+        return {
+            Path(name.strip()).suffix.lower() for name in names if "://" not in name
+        } & TEXT_SUFFIXES
+    return set()

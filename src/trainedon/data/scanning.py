@@ -15,11 +15,13 @@ from trainedon.data.cells import Entry, Source, label_text
 from trainedon.data.items import ItemSet, Skipped
 from trainedon.data.sampling import choose_sample
 from trainedon.data.shelves import ImageShelf, TextShelf
+from trainedon.data.standins import require_content
 from trainedon.data.textfiles import TableOptions
 from trainedon.errors import InputError
 
 _BATCH_ITEMS = 512
 _BATCH_BYTES = 4 << 20
+_SAMPLE = 500  # texts that show whether a set holds texts at all
 
 
 def scan(
@@ -43,6 +45,7 @@ def scan(
             )
 
     skipped, groups, strata, lines = [], [], [], array("q")
+    unusable = {}
     with progress.task(f"Reading the {name} set", source.count - len(unread)) as advance:
         for batch in _batches(entries):
             faults = {record: _label_fault(entry, grouped, stratified) for record, entry in batch}
@@ -50,6 +53,7 @@ def scan(
             for record, entry in batch:
                 if fault := faults[record]:
                     skipped.append(Skipped(source.where(record), str(fault)))
+                    unusable[record] = label_text(entry.group) if grouped else ""
                     continue
                 groups += [label_text(entry.group)] if grouped else []
                 strata += [label_text(entry.stratum)] if stratified else []
@@ -58,11 +62,15 @@ def scan(
     if not shelf.records:
         raise _nothing_usable(source, skipped)
 
-    records = np.array(shelf.records)
+    records, ids = np.array(shelf.records), np.frombuffer(shelf.ids, "S32")
+    if source.kind == "text":  # sampled by content, so that order plays no part
+        sample = np.argpartition(ids, min(_SAMPLE, len(ids)) - 1)[:_SAMPLE]
+        texts = (str(shelf.load([row])[0]) for row in sample)
+        require_content(texts, source.name)
     return ItemSet(
         source=source.name if source.layout.path else f"the {name} set",
         kind=source.kind,
-        ids=np.frombuffer(shelf.ids, "S32"),
+        ids=ids,
         load=shelf.load,
         where=lambda row: source.where(int(records[row])),
         sketches=shelf.sketches(),
@@ -72,7 +80,10 @@ def scan(
         skipped=skipped,
         notes=notes + shelf.notes(),
         layout=replace(
-            source.layout, records=records, lines=np.reshape(lines, (-1, 2)) if lines else None
+            source.layout,
+            records=records,
+            unusable=unusable,
+            lines=np.reshape(lines, (-1, 2)) if lines else None,
         ),
         stored_hashes=np.array(shelf.stored_hashes, np.uint64),
         unread=unread,
@@ -108,7 +119,7 @@ def _nothing_usable(source: Source, skipped: list[Skipped]) -> InputError:
     cure = (
         "Check the files."
         if source.layout.files
-        else ("Check --column; paths in a table are relative to the table's folder.")
+        else "Check --column. Paths start from the table's folder, and URLs are never fetched."
     )
     notes = "".join(f" {note}" for note in source.notes)
     return InputError(f"{source.name} has no usable {source.kind}s. Found: {found}.{notes} {cure}")

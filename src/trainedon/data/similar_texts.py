@@ -19,6 +19,8 @@ _GAP, _LETTER, _WORD = 0, 1, 2
 _EMPTY = np.iinfo(np.uint32).max
 _UNSPACED = ((0x0E00, 0x109F), (0x1780, 0x17FF), (0x2E80, 0x9FFF), (0x20000, 0x3FFFF))
 _BLOCK = 50_000
+_QUOTED = 2 / 3  # of a text's phrases
+_FEWEST_QUOTED = 3  # words; shorter texts turn up by chance
 
 
 def sketch(texts: Sequence[str]) -> np.ndarray:
@@ -28,8 +30,16 @@ def sketch(texts: Sequence[str]) -> np.ndarray:
     Li, Owen and Zhang, 2012). A short text keeps most of its phrases.
     """
     sketches = np.full((len(texts), 2 + BINS), _EMPTY, np.uint32)
-    if not texts:
-        return sketches
+    if texts:
+        letters, phrases, owners = _hashes(texts)
+        sketches[:, :2] = letters.view(np.uint32).reshape(-1, 2)
+        bins = ((phrases >> 32) % BINS).astype(np.int64)
+        np.minimum.at(sketches.ravel(), owners * (2 + BINS) + 2 + bins, phrases.astype(np.uint32))
+    return sketches
+
+
+def _hashes(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A hash of each text's letters (0 for none), a hash of each phrase, and each phrase's text."""
     plain = [unicodedata.normalize("NFKC", text[:LONGEST]).casefold() for text in texts]
     codes = np.frombuffer(" ".join(plain).encode("utf-32-le"), np.uint32)
     classes = _classes(codes)
@@ -39,14 +49,11 @@ def sketch(texts: Sequence[str]) -> np.ndarray:
     codes, word_starts = codes[kept].astype(np.uint64), np.flatnonzero(starts_word[kept])
 
     lettered = np.flatnonzero(np.diff(bounds))
-    sketches[:, :2] = 0
-    sketches[lettered, :2] = _hash_runs(codes, bounds[lettered]).view(np.uint32).reshape(-1, 2)
+    letters = np.zeros(len(texts), np.uint64)
+    letters[lettered] = _hash_runs(codes, bounds[lettered])
 
     owners = np.searchsorted(bounds, word_starts, side="right") - 1
-    phrases = _phrases(_hash_runs(codes, word_starts), owners)
-    bins = ((phrases >> 32) % BINS).astype(np.int64)
-    np.minimum.at(sketches.ravel(), owners * (2 + BINS) + 2 + bins, phrases.astype(np.uint32))
-    return sketches
+    return letters, _phrases(_hash_runs(codes, word_starts), owners), owners
 
 
 def _classes(codes: np.ndarray) -> np.ndarray:
@@ -118,3 +125,49 @@ def near_pairs(sketches: Sequence[np.ndarray], rows: np.ndarray) -> Iterator[np.
         templated = telling[a] + telling[b] < 0.75 * (sizes[a] + sizes[b])
         near = overlap >= np.where(templated, LEAST_OVERLAP_IN_TEMPLATE, LEAST_OVERLAP)
         yield firsts[np.stack([a[near], b[near]])]
+
+
+def phrase_counts(sketches: np.ndarray) -> np.ndarray:
+    """How many phrases each sketch holds: for a short text, about one a word."""
+    return (sketches[:, 2:] != _EMPTY).sum(axis=1)
+
+
+class Quotes:
+    """Finds the sketched texts that other texts repeat, among whatever else those hold."""
+
+    def __init__(self, sketches: np.ndarray) -> None:
+        letters = np.ascontiguousarray(sketches[:, :2]).view(np.uint64).ravel()
+        worded = np.flatnonzero(phrase_counts(sketches) >= _FEWEST_QUOTED)
+        self._letters, firsts = np.unique(letters[worded], return_index=True)
+        self._rows = worded[firsts]  # one for all that have the same letters
+        parts = []  # each key is a phrase, then a place in `_rows`
+        for index in range(2, 2 + BINS):
+            values = sketches[self._rows, index]
+            places = np.flatnonzero(values != _EMPTY)
+            _, phrase, counts = np.unique(values[places], return_inverse=True, return_counts=True)
+            places = places[counts[phrase] <= BOILERPLATE]
+            parts.append(values[places].astype(np.uint64) << 32 | places.astype(np.uint64))
+        self._keys = np.concatenate(parts)
+        del parts
+        self._keys.sort()
+        telling = np.bincount(self._keys.astype(np.uint32), minlength=len(self._rows))
+        # Within a longer text, the first and the last word have other neighbours.
+        self._needed = np.maximum(
+            np.clip(telling - 2, _FEWEST_QUOTED, FEWEST_SHARED), telling * _QUOTED
+        )
+
+    def find(self, texts: Sequence[str]) -> np.ndarray:
+        """(2, P): a position in `texts`, and the row of a sketched text that it repeats."""
+        letters, phrases, owners = _hashes(texts)
+        first, last = (np.searchsorted(self._letters, letters, side) for side in ("left", "right"))
+        whole = np.flatnonzero(last > first)
+
+        asked = np.unique(phrases << 32 | owners.astype(np.uint64))
+        starts = np.searchsorted(self._keys, asked >> 32 << 32)
+        counts = np.searchsorted(self._keys, asked | np.uint64(_EMPTY), "right") - starts
+        hits = np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        pairs = np.repeat(asked << 32, counts) | self._keys[hits].astype(np.uint32)
+        pairs, shared = np.unique(pairs, return_counts=True)
+        pairs = pairs[shared >= self._needed[pairs.astype(np.uint32)]]
+        places = np.r_[first[whole], pairs.astype(np.uint32)]
+        return np.stack([np.r_[whole, (pairs >> 32).astype(np.int64)], self._rows[places]])

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainedon.data import textfiles
-from trainedon.data.cells import is_missing
+from trainedon.data.cells import is_missing, without_causes
 from trainedon.data.columns import show_header
 from trainedon.data.items import Layout
+from trainedon.data.standins import is_path
 from trainedon.data.textfiles import Lines, TableOptions
 from trainedon.errors import InputError
 
 Row = tuple[Lines | None, Sequence[Any]]
+Batches = Callable[[list[str] | None], Iterable[Any]]  # with at least these columns, or with all
 FILE_TYPES = "CSV, TSV, JSONL, Parquet or .txt file, plain or gzipped"
 _BATCH_BYTES = 16 << 20
 
@@ -36,8 +39,11 @@ class Table:
     layout: Layout = field(default_factory=Layout)
     empty_rows: int = 0
     frame: Callable[[], pd.DataFrame] | None = None  # for tables whose columns have types
+    schema: pa.Schema | None = None  # for Parquet and Arrow, as is `batches`
+    batches: Batches = lambda _: ()
 
 
+@without_causes()
 def read_table(source: Any, options: TableOptions | None = None) -> pd.DataFrame:
     """Read a file, a DataFrame or a Hugging Face data set in full.
 
@@ -82,6 +88,11 @@ def open_table(source: Any, options: TableOptions, name: str) -> Table:
 def existing_path(source: str | os.PathLike[str]) -> Path:
     text = os.fspath(source)
     if not os.path.exists(path := os.path.expanduser(text)):  # noqa: PTH110, PTH111 - never raise
+        if isinstance(source, str) and not (is_path(text) or re.fullmatch(r"[\w.-]{,20}", text)):
+            raise InputError(
+                "A string that was given as data names no file or folder. Check the path; to pass "
+                "texts, put them in a list."
+            )
         raise InputError(f"There is no file or folder {text[:300]!r}. Check the path.")
     return Path(path)
 
@@ -161,51 +172,71 @@ def _checked_csv(path: Path, options: TableOptions, delimiter: str, quoted: bool
         else:
             raise InputError(
                 f"{path}, line {lines[0] + 1}, has {len(cells)} cells, but the header has "
-                f"{len(header)}: {show_header(header)}. If that is a title, pass over it with "
-                f"--skip-rows and name the --column. If {delimiter!r} is not what separates the "
-                "columns, give --delimiter. Otherwise mend that line."
+                f"{len(header)} and reads {show_header(header)}. If that is a title, pass over "
+                f"it with --skip-rows and name the --column. If {delimiter!r} is not what "
+                "separates the columns, give --delimiter. Otherwise mend that line."
             )
     layout = Layout("csv", path, delimiter=delimiter, quoted=quoted)
     return Table(str(path), header, count, rows, layout, empty)
 
 
 @contextmanager
-def _parquet(path: Path) -> Iterator[pq.ParquetFile]:
+def parquet_file(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         raw = gzip.open(path) if path.suffix.lower() == ".gz" else pa.OSFile(str(path))  # noqa: SIM115
-        with raw, pq.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False) as file:
+        with (
+            raw,
+            pq.ParquetFile(
+                raw, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            ) as file,
+        ):
             yield file
-    except (pa.ArrowException, OSError, EOFError, zlib.error) as error:
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError, EOFError, UnicodeError, zlib.error) as error:
         raise InputError(
-            f"Cannot read {path} as Parquet: {error} Check that the file is whole, and not a "
-            "pointer left by Git LFS."
+            f"Cannot read {path} as Parquet. Check that you may read it, and that it is whole and "
+            "not a pointer left by Git LFS."
         ) from error
 
 
 def _open_parquet(path: Path) -> Table:
-    def rows(columns: Sequence[int]) -> Iterator[Row]:
-        names = [header[column] for column in columns]
-        with _parquet(path) as file:
+    def batches(names: list[str] | None) -> Iterator[Any]:
+        # Each batch has its own copy of all the categories.
+        most = 1 << 16 if "dictionary" in str(schema.types) else 1024
+        with parquet_file(path) as file:
             for group in range(file.num_row_groups):
                 about = file.metadata.row_group(group)
                 size = _BATCH_BYTES * about.num_rows // max(about.total_byte_size, 1)
-                for batch in file.iter_batches(
-                    min(max(size, 1), 1024), [group], list(dict.fromkeys(names)), use_threads=False
-                ):
-                    yield from _arrow_rows(batch, names)
+                yield from file.iter_batches(
+                    min(max(size, 1), most), [group], names, use_threads=False
+                )
 
     def frame() -> pd.DataFrame:
-        with _parquet(path) as file:
+        with parquet_file(path) as file:
             return _to_frame(file.read(use_threads=False))
 
-    with _parquet(path) as file:
-        header, count = file.schema_arrow.names, file.metadata.num_rows
-    return Table(str(path), header, count, rows, Layout("parquet", path), frame=frame)
+    with parquet_file(path) as file:
+        schema, count = file.schema_arrow, file.metadata.num_rows
+        table = _from_arrow(str(path), schema, count, batches)
+    return replace(table, layout=Layout("parquet", path), frame=frame)
 
 
-def _arrow_rows(batch: Any, names: Sequence[str]) -> Iterator[Row]:
-    columns = (batch.column(name).to_pylist() for name in names)
-    return ((None, cells) for cells in zip(*columns, strict=True))
+def _from_arrow(name: str, schema: pa.Schema, count: int, batches: Batches) -> Table:
+    def rows(columns: Sequence[int]) -> Iterator[Row]:
+        names = [header[column] for column in columns]
+        for batch in batches(list(dict.fromkeys(names))):
+            try:
+                cells = [batch.column(one).to_pylist() for one in names]
+            except (UnicodeError, KeyError) as error:
+                raise InputError(
+                    f"{name} has a string that is not UTF-8, or two columns of one name. Check "
+                    "that it is whole, and save it again."
+                ) from error
+            yield from ((None, row) for row in zip(*cells, strict=True))
+
+    header = schema.names
+    return Table(name, header, count, rows, schema=schema, batches=batches)
 
 
 def _to_frame(table: pa.Table) -> pd.DataFrame:
@@ -215,16 +246,13 @@ def _to_frame(table: pa.Table) -> pd.DataFrame:
 
 
 def _from_batches(name: str, batches: Callable[[], Iterable[Any]]) -> Table:
-    def rows(columns: Sequence[int]) -> Iterator[Row]:
-        for batch in batches():
-            yield from _arrow_rows(batch, [header[column] for column in columns])
-
     def frame() -> pd.DataFrame:
         return _to_frame(pa.concat_tables(pa.table(batch) for batch in batches()))
 
-    header: list[str] = next((batch.schema.names for batch in batches()), [])
+    schema = next((batch.schema for batch in batches()), pa.schema([]))
     count = sum(batch.num_rows for batch in batches())
-    return Table(name, header, count, rows, frame=frame if count else None)
+    table = _from_arrow(name, schema, count, lambda _: batches())
+    return replace(table, frame=frame if count else None)
 
 
 def _from_frame(frame: pd.DataFrame, name: str) -> Table:
@@ -239,7 +267,7 @@ def _from_columns(columns: Mapping[Any, Any], name: str) -> Table:
     if any(is_table(value) for value in columns.values()):
         raise InputError(
             f"{name} holds several splits: {show_header(list(columns))}. Pass one of them, "
-            f"such as data[{next(iter(columns))!r}]."
+            "as in data['train']."
         )
     try:
         frame = pd.DataFrame({key: list(value) for key, value in columns.items()}, dtype=object)

@@ -73,6 +73,14 @@ def expands_too_far(path: Path) -> InputError:
     )
 
 
+def unreadable(path: Path, error: Exception) -> InputError:
+    """Only the system's words are passed on: a library's may quote the file."""
+    cause = getattr(error, "strerror", None) or "it is cut short, damaged or of another type"
+    return InputError(
+        f"Cannot read {path}: {cause}. Check that it is whole and that you may read it."
+    )
+
+
 def wrong_encoding(where: object, options: TableOptions) -> InputError:
     return InputError(
         f"{where} is not {options.encoding or 'UTF-8'} text. Name its encoding with --encoding, "
@@ -94,9 +102,7 @@ def read_lines(path: Path, options: TableOptions) -> Iterator[str]:
     except UnicodeError as error:
         raise wrong_encoding(path, options) from error
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"Cannot read {path}: {error}. Check that the file is whole and that you may read it."
-        ) from error
+        raise unreadable(path, error) from error
 
 
 def _bounded(text: IO[str], path: Path, options: TableOptions) -> Iterator[str]:
