@@ -19,6 +19,10 @@ Data = Annotated[
 ]
 Out = Annotated[Path, Option(metavar="DIR", help="Write published/, private/ and seal.json here.")]
 Alpha = Annotated[float, Option(help="The later audit's false-alarm rate, which is sealed now.")]
+_ONLY_UNPUBLISHED = (
+    "This protects only data that was never published. If any of it is already public, a model may "
+    "have seen both sets, and an audit could clear a model that was trained on it."
+)
 
 
 def holdout(
@@ -33,7 +37,10 @@ def holdout(
     skip_rows: SkipRows = 0,
     json: Json = False,
 ) -> None:
-    """Before publishing: hold back a random part of the data, and seal the split."""
+    """Before publishing: hold back a random part of the data, and seal the split.
+
+    It protects only data that was never published.
+    """
     with running():
         from trainedon import protect
 
@@ -72,7 +79,7 @@ def mark(
     """Before publishing: publish every item, slightly changed, and seal a twin of each.
 
     Images get a faint pattern of colour. In texts, about one character in 160 becomes a
-    look-alike, which suits prose but not code.
+    look-alike, which suits prose but not code. It protects only data that was never published.
     """
     with running():
         from trainedon import protect
@@ -101,6 +108,7 @@ def _show(result: Protected, as_json: bool) -> None:
     from trainedon.report.words import printable
 
     if as_json:
+        typer.echo(_ONLY_UNPUBLISHED, err=True)
         typer.echo(json.dumps(asdict(result), indent=2, default=str))
         return
     if result.scheme == "holdout":
@@ -118,6 +126,7 @@ def _show(result: Protected, as_json: bool) -> None:
     lines += [f"Note: {note}" for note in result.notes]
     lines += [
         "",
+        _ONLY_UNPUBLISHED,
         f"1. Publish only what is in {folder / 'published'}. Never publish the originals.",
         f"2. Keep {folder} unchanged and to yourself, with a backup.",
         "3. Post this seal now, somewhere that dates it and that you cannot edit:",

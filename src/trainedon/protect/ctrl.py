@@ -16,7 +16,9 @@ from trainedon.data.images import strict_pillow
 from trainedon.data.triggers import Family, Trigger
 from trainedon.errors import InputError
 from trainedon.protect import image_twins
-from trainedon.protect.dealers import FEWEST_UNITS, Dealer, Dealt
+from trainedon.protect.dealers import Dealt, Marker
+from trainedon.protect.traces import Traces
+from trainedon.protect.units import FEWEST_UNITS, Units
 
 STRENGTH = 6.25  # levels; the magnitude of 100 that CTRL's code uses
 FRACTION = 0.01
@@ -34,47 +36,43 @@ _AS_STORED = {  # undoes what each EXIF orientation asks for
 }
 
 
-class Triggered(Dealer):
+class Triggered(Marker):
     """Each marked image is a unit. Which are marked does not depend on the trigger."""
 
     scheme = "ctrl"
 
-    def __init__(self, items: ItemSet, strength: float, fraction: float) -> None:
+    def __init__(
+        self, items: ItemSet, units: Units, traces: Traces, strength: float, fraction: float
+    ) -> None:
         if items.kind != "image":
             raise InputError(f"{items.source} holds texts, and ctrl marks images. Use twins.")
-        super().__init__(items, np.arange(len(items)))
-        self._source = items.source
+        super().__init__(items, units, traces)
         self._family = Family(secrets.token_hex(32), float(strength))
         self._drawn = _draw(items, max(round(fraction * len(items)), _FEWEST_MARKED))
-        self._marked: dict[int, int] = {}
-        self._psnrs: list[float] = []
 
-    def deal(self, record: int, value: Any) -> Dealt:
+    def _deal(self, record: int, value: Any) -> Dealt:
         marked = with_trigger(value, self._family.trigger(0)) if record in self._drawn else None
         if marked is None:
             return value, None
-        self._marked[record] = self._units[record]
+        self._note_marked(record, record, value)
         self._psnrs.append(image_twins.psnr(value, marked))
         return marked, value
 
     def _tested(self) -> Mapping[int, int]:
         if len(self._marked) < FEWEST_UNITS:
             raise InputError(
-                f"Only {len(self._marked)} images of {self._source} could be marked, and an audit "
-                f"needs {FEWEST_UNITS}. {_NEEDS} Use --scheme twins or `trainedon holdout`."
+                f"Only {len(self._marked)} images of {self._items.source} could be marked, and an "
+                f"audit needs {FEWEST_UNITS}. {_NEEDS} Use --scheme twins or `trainedon holdout`."
             )
         return self._marked
 
     def split(self, keys: tuple[dict[int, Any], ...]) -> dict[str, Any]:
         return super().split(keys) | {"family": asdict(self._family)}
 
-    @property
-    def psnr(self) -> float | None:
-        return float(np.median(self._psnrs))
-
     def notes(self) -> list[str]:
-        missed = len(self._drawn) - len(self._marked)
-        return [f"Images drawn but published unmarked: {missed:,}. {_NEEDS}"] * (missed > 0)
+        missed = len(self._drawn & self._units.keys()) - len(self._marked)
+        own = [f"Images drawn but published unmarked: {missed:,}. {_NEEDS}"] * (missed > 0)
+        return own + super().notes()
 
 
 def _draw(items: ItemSet, count: int) -> set[int]:
@@ -100,7 +98,7 @@ def with_trigger(data: bytes, trigger: Trigger) -> bytes | None:
         marked = trigger.apply(ImageOps.exif_transpose(image))
         if (turn := _AS_STORED.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
             marked = marked.transpose(turn)
-        return image_twins.encode(marked, _keeping_fine_colour(settings))
+        return image_twins.encode(marked, _keeping_fine_colour(settings), data)
 
 
 def _keeping_fine_colour(settings: dict[str, Any]) -> dict[str, Any]:

@@ -12,10 +12,11 @@ import math
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageChops, ImageStat, JpegImagePlugin, PngImagePlugin
+from PIL import Image, ImageChops, ImageStat, JpegImagePlugin
 
 from trainedon.data import decode_image
 from trainedon.data.images import strict_pillow
+from trainedon.protect import credits
 
 NEEDS = (
     "An image needs shades between black and white, a single frame, and a format that can store "
@@ -41,7 +42,9 @@ def make(data: bytes, seed: int, strength: float) -> tuple[bytes, bytes] | None:
             return None
         settings = save_settings(stored, data)
         plus, minus = (
-            encode(Image.frombytes(image.mode, image.size, twin.astype(pixels.dtype)), settings)
+            encode(
+                Image.frombytes(image.mode, image.size, twin.astype(pixels.dtype)), settings, data
+            )
             for twin in (pixels + change, pixels - change)
         )
     return None if plus == minus else (plus, minus)
@@ -82,10 +85,10 @@ def _change(pixels: np.ndarray, channels: int, seed: int, strength: float) -> np
 
 def save_settings(stored: Any, data: bytes) -> dict[str, Any]:
     """How to save a twin so that it differs from the original in nothing else."""
-    kept = ("exif", "icc_profile", "dpi", "xmp", "comment", "progressive")
-    settings = {"format": stored.format} | {
-        key: stored.info[key] for key in kept if stored.info.get(key)
-    }
+    stored.load()
+    kept = ("icc_profile", "dpi", "progressive")
+    settings = {key: stored.info[key] for key in kept if stored.info.get(key)}
+    settings |= {"format": stored.format} | credits.settings(stored, data)
     if isinstance(stored, JpegImagePlugin.JpegImageFile):
         tables = np.array(list(stored.quantization.values())).reshape(-1, 8, 8)
         tables[:, :4, :4] = np.minimum(tables[:, :4, :4], _COARSEST_STEP)
@@ -94,18 +97,18 @@ def save_settings(stored: Any, data: bytes) -> dict[str, Any]:
             "qtables": tables.reshape(-1, 64).tolist(),
             "subsampling": JpegImagePlugin.get_sampling(stored),
         }
-    if stored.format == "PNG":
-        settings["pnginfo"] = PngImagePlugin.PngInfo()
-        for key, text in stored.text.items():
-            settings["pnginfo"].add_text(key, text)
-    elif stored.format == "TIFF":
-        settings["compression"] = "raw" if stored.info["compression"] == "raw" else "tiff_lzw"
+    if stored.format == "TIFF":
+        # Pillow can write a directory of tags, such as EXIF's, only into an uncompressed file.
+        nested = any(isinstance(value, dict) for value in settings["tiffinfo"].values())
+        raw = nested or stored.info["compression"] == "raw"
+        settings["compression"] = "raw" if raw else "tiff_lzw"
     elif stored.format in ("WEBP", "AVIF", "HEIF"):
         settings |= {"quality": 95, "lossless": b"VP8L" in data[:4096]}
     return settings
 
 
-def encode(image: Image.Image, settings: dict[str, Any]) -> bytes:
+def encode(image: Image.Image, settings: dict[str, Any], original: bytes) -> bytes:
     file = io.BytesIO()
+    image.info = {}  # some formats would save it, with any thumbnail
     image.save(file, **settings)
-    return file.getvalue()
+    return credits.with_comments(file.getvalue(), original)

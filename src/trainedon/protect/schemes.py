@@ -6,23 +6,24 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
-
 from trainedon import folders
-from trainedon.data import ItemSet, TableOptions, copy_clusters, read_items
+from trainedon.data import ItemSet, TableOptions, read_items
+from trainedon.data.cells import without_causes
+from trainedon.data.tables import open_table
 from trainedon.errors import UsageError
 from trainedon.protect import ctrl
 from trainedon.protect.dealers import Dealer, HoldOut, Twins
+from trainedon.protect.other_cells import OtherCells, survey
 from trainedon.protect.seal import NAME, SIDES, write_seal
 from trainedon.protect.sealed import Scheme
-from trainedon.protect.writing import write_sets
+from trainedon.protect.traces import Traces
+from trainedon.protect.units import Units, find_units
+from trainedon.protect.writing import Job, write_sets
+from trainedon.protect.writing.memory import to_arrow
 
 _STRENGTHS = {"twins": 3.0, "ctrl": ctrl.STRENGTH}
 _PLAN = {"method": "auto", "access": "auto", "max_queries": 200_000, "min_effect": 0.03}
@@ -56,8 +57,9 @@ def holdout(
 ) -> Protected:
     """Hold back a random `fraction` of the units of `data`, and seal the split.
 
-    A unit is an item or a `group`, together with its copies and near-copies. Publish
-    `out`/published, keep the rest of `out`, and later pass `out` to `verify` as `sealed`.
+    This protects only data that was never published. A unit is an item or a `group`, together
+    with its copies, near-copies and companions. Publish `out`/published, keep the rest of `out`,
+    and later pass `out` to `verify` as `sealed`.
     The draw comes from the operating system and takes no seed: a split that could be repeated
     could also be chosen.
     """
@@ -71,7 +73,8 @@ def holdout(
         group,
         options,
         alpha,
-        lambda items, units: HoldOut(items, units, fraction),
+        lambda items, units, traces: HoldOut(items, units, traces, fraction),
+        marking=False,
     )
 
 
@@ -93,7 +96,8 @@ def mark(
 
     Images get a faint, smooth pattern of colour or its negative, of `strength` (3) levels in 255.
     In texts, about one character in 160 becomes a look-alike, a different one in each twin.
-    A `group`, or an item and its copies, share one coin.
+    A `group`, or an item and its copies, share one coin. This protects only data that was never
+    published.
 
     The scheme "ctrl" is a baseline for images: it adds one secret trigger of `strength` (6.25)
     levels to a `fraction` (0.01) of them, and to at least 32. The others are published unchanged.
@@ -113,14 +117,15 @@ def mark(
         raise UsageError(f"--strength is {strength}. Give 1 to 32 levels, such as 3.")
     options = TableOptions(encoding, delimiter, skip_rows)
 
-    def dealer(items: ItemSet, units: np.ndarray) -> Dealer:
+    def dealer(items: ItemSet, units: Units, traces: Traces) -> Dealer:
         if scheme == "ctrl":
-            return ctrl.Triggered(items, levels, fraction or ctrl.FRACTION)
-        return Twins(items, units, levels, options.codec)
+            return ctrl.Triggered(items, units, traces, levels, fraction or ctrl.FRACTION)
+        return Twins(items, units, traces, levels, options.codec)
 
-    return _protect(data, out, column, group, options, alpha, dealer)
+    return _protect(data, out, column, group, options, alpha, dealer, marking=True)
 
 
+@without_causes()
 def _protect(
     data: Any,
     out: folders.PathLike,
@@ -128,21 +133,32 @@ def _protect(
     group: str | None,
     options: TableOptions,
     alpha: float,
-    make_dealer: Callable[[ItemSet, np.ndarray], Dealer],
+    make_dealer: Callable[[ItemSet, Units, Traces], Dealer],
+    marking: bool,
 ) -> Protected:
     if not 0 < alpha < 0.5:
         raise UsageError(f"--alpha is {alpha}. Give a false-alarm rate under 0.5, such as 0.01.")
     out = Path(out).expanduser()
+    leftovers = [
+        f"{path} may hold private items of an interrupted run. Delete it."
+        for path in folders.clear_leftovers(out)
+    ]
     folders.require_free(out, [*SIDES, NAME])
     if isinstance(data, str | os.PathLike):
         _require_outside(out, Path(data).expanduser())
     elif isinstance(data, Iterator):
         data = list(data)  # it is read twice
     items = read_items(data, name="original", column=column, group=group, table=options)
-    units = _units(items)
-    dealer = make_dealer(items, units)
+    if items.layout.container == "memory":
+        data, name = to_arrow(data, items)
+        items = replace(items, layout=replace(items.layout, column=name))
+    table = None if items.layout.files else open_table(data, options, items.source)
+    traces = Traces(items, options.codec)
+    cells = survey(table, items, traces, marking) if table else OtherCells()
+    units = find_units(items, cells, traces, marking)
+    dealer = make_dealer(items, units, traces)
     with folders.staged(out) as stage:
-        written = write_sets(data, items, options, dealer, stage)
+        written = write_sets(Job(items, table, cells, options, dealer, stage))
         split = dealer.split(written.keys)
         plan = _PLAN | ({"method": "ctrl"} if dealer.scheme == "ctrl" else {})
         audit = {"seed": secrets.randbits(32), "alpha": float(alpha), "plan": plan}
@@ -157,7 +173,7 @@ def _protect(
         private=len(split["private"]["items"]),
         units=len({unit for side in SIDES for unit in split[side]["units"]}),
         psnr=dealer.psnr,
-        notes=_reading_notes(items, units) + dealer.notes() + written.notes,
+        notes=leftovers + units.notes + dealer.notes() + written.notes,
     )
 
 
@@ -167,32 +183,6 @@ def _require_outside(out: Path, data: Path) -> None:
             f"--out {out} lies inside {data}, so the private set would be published with it. "
             "Choose a folder elsewhere."
         )
-
-
-def _units(items: ItemSet) -> np.ndarray:
-    """A number for each item, shared by all that a group or a copy links it to."""
-    clusters = copy_clusters(items)
-    if items.groups is None:
-        return clusters
-    groups = pd.factorize(items.groups)[0] + len(items)
-    nodes = groups.max() + 1
-    links = sparse.coo_array((np.ones(len(items), bool), (clusters, groups)), shape=(nodes, nodes))
-    return pd.factorize(connected_components(links, directed=False)[1][clusters])[0]
-
-
-def _reading_notes(items: ItemSet, units: np.ndarray) -> list[str]:
-    notes = []
-    given = len(items) if items.groups is None else len(set(items.groups))
-    if (drawn := units.max() + 1) < given:
-        what = "items" if items.groups is None else "groups"
-        notes.append(f"Copies and near-copies join the {given:,} {what} into {drawn:,} units.")
-    if items.skipped:
-        first = items.skipped[0]
-        notes.append(
-            f"Items that cannot be tested are published as they are: {len(items.skipped):,}, "
-            f"such as {first.where} ({first.reason})."
-        )
-    return notes
 
 
 def _level_times(folder: Path) -> None:

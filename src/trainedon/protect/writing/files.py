@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import posixpath
 import tarfile
 import time
 import zipfile
@@ -16,9 +15,10 @@ from typing import Any
 
 from trainedon import progress
 from trainedon.data.cells import Unusable
-from trainedon.data.files import list_files
+from trainedon.data.files import Listing, list_files
 from trainedon.data.items import Container
-from trainedon.protect.seal import portable, some_of
+from trainedon.protect import names
+from trainedon.protect.seal import portable
 from trainedon.protect.writing.job import Job, Written, save
 
 _TAR_MODES = {
@@ -35,73 +35,48 @@ Sink = Callable[[str, bytes], None]
 def write(job: Job) -> Written:
     layout = job.items.layout
     written = job.begin("" if layout.container == "folder" else job.path.name)
-    names, fetch = list_files(job.path, layout.container)
-    companions, loose = _companions(list(layout.files), names)
-    unread = []
+    listing = list_files(job.path, layout.container)
+    records = {name: record for record, name in enumerate(layout.files)}
+    owners = _owners(listing, records)
+    unread, withheld = [], []
     with ExitStack() as stack:
         sinks = [
             stack.enter_context(_sink(folder / written.reading["name"], layout.container))
             for folder in job.folders
         ]
-        advance = stack.enter_context(progress.task("Writing the sets", len(layout.files)))
-
-        def copy(name: str, sink: Sink) -> None:
-            try:
-                sink(name, fetch(name))
-            except Unusable:
-                unread.append(name)
-
-        for record, name in enumerate(layout.files):
+        advance = stack.enter_context(progress.task("Writing the sets", len(listing.names)))
+        for name in listing.names:
             advance(1)
             try:
-                dealt = job.deal(record, fetch(name))
+                if name in records:
+                    dealt = job.deal(records[name], listing.fetch(name))
+                else:
+                    dealt = job.dealer.deal_file(owners[name], partial(listing.fetch, name))
+                    withheld += [name] * job.is_withheld(owners[name], dealt)
             except Unusable:
                 unread.append(name)
                 continue
             for data, sink, keys in zip(dealt, sinks, written.keys, strict=True):
                 if data is not None:
                     sink(name, data)
-                    keys[record] = portable(name)
-            # Under twins they are published, and the private set needs no second copy.
-            for companion in companions.pop(_stem(name), []):
-                copy(companion, sinks[dealt[0] is None])
-        if job.dealer.scheme != "holdout":
-            for name in loose:
-                copy(name, sinks[0])
-        elif loose:
-            written.notes.append(
-                f"Files that belong to no one item were not copied, since they may name private "
-                f"items: {some_of(loose)}. If one is a table of the images' paths, pass that "
-                "table as the data, and it is split with them."
-            )
-    if unread:
-        written.notes.append(f"Files that cannot be read were not copied: {some_of(unread)}.")
+                    if name in records:
+                        keys[records[name]] = portable(name)
+    written.note_files(unread, withheld)
     return written
 
 
-def _companions(items: list[str], names: list[str]) -> tuple[dict[str, list[str]], list[str]]:
-    """The other files by the stem of the item that they belong to, and those that belong to none.
-
-    cat.json and cat.jpg.json both belong to cat.jpg. So does labels/cat.txt to images/cat.jpg,
-    if no other item is named cat.
-    """
-    stems = set(map(_stem, items))
-    by_name = defaultdict(list)
-    for stem in stems:
-        by_name[posixpath.basename(stem)].append(stem)
-    companions, loose = defaultdict(list), []
-    for name in sorted(set(names) - set(items)):
-        owners = [stem for stem in (_stem(name), _stem(_stem(name))) if stem in stems]
-        namesakes = by_name.get(posixpath.basename(_stem(name)), [])
-        if owners or len(namesakes) == 1:
-            companions[(owners or namesakes)[0]].append(name)
-        else:
-            loose.append(name)
-    return companions, loose
-
-
-def _stem(name: str) -> str:
-    return posixpath.splitext(name)[0]
+def _owners(listing: Listing, records: dict[str, int]) -> dict[str, list[int]]:
+    """The items that each other file belongs to, under its own name or that of a link to it."""
+    others = [name for name in listing.names if name not in records]
+    aliases = defaultdict(list)
+    for name, found in zip(others, names.owners(list(records), others), strict=True):
+        aliases[listing.identity(name)].append((name, found))
+    owners: dict[str, list[int]] = {}
+    for same in aliases.values():
+        known = all(found for _, found in same)
+        shared = [record for _, found in same for record in found] if known else []
+        owners.update((name, shared) for name, _ in same)
+    return owners
 
 
 @contextmanager

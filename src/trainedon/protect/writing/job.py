@@ -7,11 +7,15 @@ import gzip
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from trainedon.data import ItemSet, TableOptions
+from trainedon.data.tables import Table
 from trainedon.protect.dealers import Dealer, Dealt
+from trainedon.protect.other_cells import OtherCells
+from trainedon.protect.seal import SIDES, some_of
 
 _BYTE_ORDER_MARKS = {
     "utf-8-sig": {codecs.BOM_UTF8: "utf-8"},
@@ -27,13 +31,29 @@ class Written:
     keys: tuple[dict[int, Any], ...] = field(default_factory=lambda: ({}, {}))
     notes: list[str] = field(default_factory=list)
 
+    def note_files(self, unread: list[str], withheld: list[str]) -> None:
+        if unread:
+            self.notes.append(f"Files that cannot be read were not copied: {some_of(unread)}.")
+        if withheld:
+            self.notes.append(
+                f"Files that may show or name a private item, or an unmarked original, were not "
+                f"published: {some_of(withheld)}. If one is a table of the items or their paths, "
+                "pass that table as the data, and it is split with them."
+            )
+
 
 @dataclass(frozen=True)
 class Job:
     items: ItemSet
+    table: Table | None  # None for a folder or archive
+    cells: OtherCells
     options: TableOptions
     dealer: Dealer
-    folders: tuple[Path, ...]  # published, private
+    stage: Path
+
+    @cached_property
+    def folders(self) -> list[Path]:
+        return [self.stage / side for side in SIDES]
 
     @property
     def path(self) -> Path:
@@ -51,15 +71,19 @@ class Job:
         }
         return Written(reading)
 
-    def deal(self, record: int, value: str | bytes) -> Dealt:
+    def is_withheld(self, owners: list[int], dealt: Dealt) -> bool:
+        """Whether a file is missing from the published set, and not for being a private item's."""
+        return dealt[0] is None and (dealt[1] is None or any(map(self.dealer.is_public, owners)))
+
+    def deal(self, record: int, value: Any) -> Dealt:
         """As the dealer does, but a text may also come as a file's bytes, and leaves as it came."""
-        if self.items.kind == "image" or isinstance(value, str):
+        if self.items.kind == "image" or not isinstance(value, bytes):
             return self.dealer.deal(record, value)
         mark, codec = exact_codec(value, self.options.codec)
         try:
             text = value[len(mark) :].decode(codec)
         except UnicodeError:  # in a row that the reader skipped before it came to the text
-            return value, None
+            return None, None
         published, private = (
             None if dealt is None else value if dealt is text else mark + dealt.encode(codec)
             for dealt in self.dealer.deal(record, text)

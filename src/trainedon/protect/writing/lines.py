@@ -12,21 +12,20 @@ from typing import Any
 
 from trainedon import progress
 from trainedon.data import Layout, TableOptions
-from trainedon.data.tables import open_table
+from trainedon.data.tables import Table
 from trainedon.data.textfiles import read_lines
+from trainedon.protect.writing import titles
 from trainedon.protect.writing.cells import ABSENT, Cells
 from trainedon.protect.writing.job import Job, Written, exact_codec, opened
 
 _NEXT_IN_JSON = re.compile(r"[^\s:,]")
 
 
-def write(job: Job) -> Written:
+def write(job: Job, table: Table) -> Written:
     layout = job.items.layout
-    table = open_table(job.path, job.options, "")
     index = table.header.index(layout.column)
     written = job.begin(job.path.name, layout.column)
-    column = (cells[0] for _, cells in table.rows([index]))
-    dealing = Cells(job, written, job.path.absolute().parent, column)
+    dealing = Cells(job, written)
     with opened(job.path, "rb") as file:
         mark, codec = exact_codec(file.read(4), job.options.codec)
     lines = read_lines(job.path, TableOptions(job.options.encoding))
@@ -41,9 +40,12 @@ def write(job: Job) -> Written:
             raw.write(mark)
             outputs.append(stack.enter_context(io.TextIOWrapper(raw, codec, newline="")))
         first = next(rows)
-        top = "".join(islice(lines, first[0][0]))  # titles and the header
-        for output in outputs:
-            output.write(top)
+        top = list(islice(lines, job.options.skip_rows))
+        header = "".join(islice(lines, first[0][0] - len(top)))
+        for output, own in zip(
+            outputs, (_public_titles(top, job, table, written), top), strict=True
+        ):
+            output.write("".join(own) + header)
         rows = chain([first], rows, [None])
         for ((start, _), cells), after in pairwise(rows):
             # Blank lines go with the row above them, or a run of them would show what is missing.
@@ -52,7 +54,18 @@ def write(job: Job) -> Written:
                 if cell is not ABSENT:
                     output.write(row if cell is cells[-1] else edit(row, cells, cell, layout))
             advance(1)
+    dealing.copy_files()
     return written
+
+
+def _public_titles(top: list[str], job: Job, table: Table, written: Written) -> list[str]:
+    if not top or titles.may_publish("".join(top), table, job.dealer):
+        return top
+    written.notes.append(
+        "The title lines that --skip-rows passes over repeat words of a private row or an unmarked "
+        "item, so they are blank in the published table."
+    )
+    return ["\n" if line.endswith("\n") and "\r" not in line else "\r\n" for line in top]
 
 
 def _edit_text(row: str, cells: Sequence[str], new: str, layout: Layout) -> str:

@@ -2,87 +2,39 @@
 
 from __future__ import annotations
 
-import io
-import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path
+from itertools import count
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from trainedon import progress
-from trainedon.data import decode_image
-from trainedon.data.cells import Unusable, image_cell, is_missing, stored_bytes
-from trainedon.data.reading import as_table
-from trainedon.data.tables import is_table, open_table
-from trainedon.errors import InputError
+from trainedon.data.tables import Table, parquet_file
+from trainedon.protect.writing import arrow
 from trainedon.protect.writing.cells import ABSENT, Cells
 from trainedon.protect.writing.job import Job, Written, opened
 
 _GROUP_BYTES = 64 << 20
 _MOST_GROUP_ROWS = 100_000
-Batches = Callable[[list[str] | None], Iterable[Any]]  # of these columns, or of all
 
 
-def write_file(job: Job) -> Written:
-    with opened(job.path, "rb") as raw, pq.ParquetFile(raw, pre_buffer=False) as file:
-        groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
-        count = file.metadata.num_rows
-        size = _group_rows(count, sum(group.total_byte_size for group in groups))
-        compression = groups[0].column(0).compression.replace("UNCOMPRESSED", "NONE")
-        written = job.begin(job.path.name, job.items.layout.column)
-
-        def batches(columns: list[str] | None) -> Iterable[Any]:
-            return file.iter_batches(size, columns=columns, use_threads=False)
-
-        folder = job.path.absolute().parent
-        _write(job, written, folder, batches, file.schema_arrow, count, size, compression)
-    return written
-
-
-def write_memory(job: Job, data: Any) -> Written:
-    table, column = _to_arrow(job, data)
-    written = job.begin("data.parquet", column)
-    size = _group_rows(len(table), table.nbytes)
-
-    def batches(columns: list[str] | None) -> Iterable[Any]:
-        return table.select(columns or table.column_names).to_batches(size)
-
-    _write(job, written, Path.cwd(), batches, table.schema, len(table), size, "SNAPPY")
-    return written
-
-
-def _group_rows(count: int, n_bytes: int) -> int:
-    """A power of two, so that it does not give away the original's size."""
-    fitting = min(max(_GROUP_BYTES * count // max(n_bytes, 1), 1), _MOST_GROUP_ROWS)
-    return 1 << (fitting.bit_length() - 1)
-
-
-def _write(
-    job: Job,
-    written: Written,
-    folder: Path,
-    batches: Batches,
-    schema: pa.Schema,
-    count: int,
-    size: int,
-    compression: str,
-) -> None:
-    name = written.reading["column"]
-    column = (cell for batch in batches([name]) for cell in batch.column(0).to_pylist())
-    dealing = Cells(job, written, folder, column)
-    schema = _without_counts(schema)
+def write(job: Job, table: Table) -> Written:
+    name = str(job.items.layout.column)
+    written = job.begin(job.path.name if table.layout.path else "data.parquet", name)
+    n_bytes, compression = _storage(table)
+    size = _group_rows(table.count, n_bytes)
+    dealing = Cells(job, written)
     with ExitStack() as stack:
-        advance = stack.enter_context(progress.task("Writing the sets", count))
+        advance = stack.enter_context(progress.task("Writing the sets", table.count))
         outputs = []
-        for side in job.folders:
+        for side, schema in zip(job.folders, _schemas(job, table, written), strict=True):
             raw = stack.enter_context(opened(side / written.reading["name"], "xb"))
             writer = stack.enter_context(pq.ParquetWriter(raw, schema, compression=compression))
             outputs.append(_EvenGroups(writer, size))
-        for batch in batches(None):
+        for batch in table.batches(None):
             cells = batch.column(name).to_pylist()
             dealt = zip(*map(dealing.deal, cells), strict=True)
             for side_cells, output in zip(dealt, outputs, strict=False):
@@ -90,10 +42,54 @@ def _write(
             advance(len(cells))
         for output in outputs:
             output.flush(least=1)
+    dealing.copy_files()
+    return written
+
+
+def _group_rows(n_rows: int, n_bytes: int) -> int:
+    """A power of two, so that it does not give away the original's size."""
+    fitting = min(max(_GROUP_BYTES * n_rows // max(n_bytes, 1), 1), _MOST_GROUP_ROWS)
+    return 1 << (fitting.bit_length() - 1)
+
+
+def _storage(table: Table) -> tuple[int, str]:
+    """The table's size in bytes, and its compression."""
+    if table.layout.path is None:
+        return sum(batch.nbytes for batch in table.batches(None)), "SNAPPY"
+    with parquet_file(table.layout.path) as file:
+        groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
+    compression = groups[0].column(0).compression.replace("UNCOMPRESSED", "NONE")
+    return sum(group.total_byte_size for group in groups), compression
+
+
+def _schemas(job: Job, table: Table, written: Written) -> tuple[pa.Schema, pa.Schema]:
+    def public_rows(names: list[str]) -> Iterator[pa.Table]:
+        records = count()
+        for batch in table.batches(names):
+            public = [job.dealer.is_public(next(records)) for _ in range(len(batch))]
+            yield arrow.chosen(pa.table(batch).select(names), np.array(public, bool))
+
+    holding_back = job.dealer.scheme == "holdout"
+    public, more = arrow.own_metadata(table.schema, public_rows if holding_back else None)
+    if more:
+        written.notes.append(
+            "The table's metadata could tell of private items, so only its types were published, "
+            "and the names of classes that published rows have."
+        )
+    assert table.schema is not None
+    bare = arrow.rebuilt(pa.table(next(iter(table.batches(None))))[:0]).schema
+    own = bare
+    if holding_back and table.layout.path is None:
+        # The keys of dictionaries became the names of fields, and each row can have its own.
+        for n, field in enumerate(bare):
+            if pa.types.is_nested(field.type) and field.name != written.reading["column"]:
+                values = arrow.rebuilt(pa.concat_tables(public_rows([field.name])))[0]
+                own = own.set(n, field.with_type(arrow.used_type(values.combine_chunks())))
+    return own.with_metadata(public), bare.with_metadata(table.schema.metadata or {})
 
 
 def _rows(table: pa.Table, name: str, old: list[Any], new: tuple[Any, ...]) -> pa.Table:
-    table = table.filter(pa.array([cell is not ABSENT for cell in new], pa.bool_()))
+    table = arrow.chosen(table, np.array([cell is not ABSENT for cell in new], bool))
     if all(cell is ABSENT or cell is before for cell, before in zip(new, old, strict=True)):
         return table
     field = table.field(name)
@@ -115,65 +111,6 @@ class _EvenGroups:
     def flush(self, least: int) -> None:
         while sum(map(len, self._waiting)) >= least:
             table = pa.concat_tables(self._waiting)
-            columns = [_own_categories(column) for column in table.slice(0, self._size).columns]
-            self._writer.write_table(pa.table(columns, schema=self._writer.schema))
+            group, schema = arrow.rebuilt(table.slice(0, self._size)), self._writer.schema
+            self._writer.write_table(group if group.schema == schema else group.cast(schema))
             self._waiting = [table.slice(self._size)]
-
-
-def _own_categories(column: pa.ChunkedArray) -> Any:
-    """A categorical column stores all its values, even those that only the other set holds."""
-    if not pa.types.is_dictionary(column.type):
-        return column
-    whole = column.unify_dictionaries().combine_chunks()
-    used = pc.unique(whole.indices).drop_null().sort()
-    indices = pc.index_in(whole.indices, used).cast(column.type.index_type)
-    values = whole.dictionary.take(used)
-    return pa.DictionaryArray.from_arrays(indices, values, ordered=column.type.ordered)
-
-
-def _without_counts(schema: pa.Schema) -> pa.Schema:
-    """pandas records how many rows and categories there were before the split."""
-    if not (about := schema.pandas_metadata):
-        return schema
-    about["index_columns"] = [name for name in about["index_columns"] if isinstance(name, str)]
-    for column in about["columns"]:
-        (column.get("metadata") or {}).pop("num_categories", None)
-    return schema.with_metadata(schema.metadata | {b"pandas": json.dumps(about).encode()})
-
-
-def _to_arrow(job: Job, data: Any) -> tuple[pa.Table, str]:
-    """The data as a table, and the name of the items' column there."""
-    kind, column = job.items.kind, job.items.layout.column
-    if not is_table(data):
-        data, only_column = as_table(data, "The data")
-        if only_column:
-            data, column = data.rename(columns={only_column: kind}), kind
-    table: Any = open_table(data, job.options, "The data")
-    frame = table.frame().copy(deep=False)
-    try:
-        frame[column] = _storable(list(frame[column]), kind)
-        named = any(name is not None for name in frame.index.names)
-        return pa.Table.from_pandas(frame.rename(columns=str), preserve_index=named), str(column)
-    except (pa.ArrowException, ValueError) as error:
-        raise InputError(
-            f"The table cannot be written as Parquet: {error}. Give each column a name of its "
-            "own and one type, or save the table yourself and pass the file."
-        ) from error
-
-
-def _storable(cells: list[Any], kind: str) -> list[Any]:
-    if all(isinstance(cell, str | Path) or is_missing(cell) for cell in cells):
-        return [None if is_missing(cell) else str(cell) for cell in cells]
-    return cells if kind == "text" else [_embedded(cell) for cell in cells]
-
-
-def _embedded(cell: Any) -> dict[str, Any] | None:
-    """An image as Hugging Face stores it: the file's own bytes if there is one, or else a PNG."""
-    try:
-        if (data := stored_bytes(image_cell(cell, Path.cwd()))) is None:
-            file = io.BytesIO()
-            decode_image(cell).save(file, "PNG")
-            data = file.getvalue()
-    except Unusable:
-        return None
-    return {"bytes": data, "path": cell.get("path") if isinstance(cell, dict) else None}
