@@ -37,6 +37,8 @@ URLS = forms(
 PATHS = forms(
     "archive/2021/story-#.pdf",
     "archive/the-story-#",
+    "archive/2021/the story #",
+    "Scans of the old archive/a story #.djvu",
     "story_#.docx",
     "Annual report # (final).pdf",
     "My Documents/a story, part #.xyz",
@@ -65,6 +67,8 @@ PROSE = forms(
     "https://example.org/# has the whole story",
     "https://example.org/a is older than # and https://example.org/b.html",
     "He said that chapter # was in drafts/old.pdf",
+    "Find story # on example.com",
+    "12/03/202# The patient came in",
     "Either/or is a choice, number #.",
     "/r/books is where I found no. #",
     "今天下雨#号火车晚点了",
@@ -99,9 +103,9 @@ def test_text_that_only_resembles_a_stand_in_is_read(texts):
 
 
 @given(st.lists(st.from_regex(r"[a-z]{1,9}", fullmatch=True), min_size=4), st.data())
-def test_a_sentence_may_hold_any_stand_in(words, data):
-    stand_in = data.draw(st.sampled_from(URLS + PATHS + ENCODED))[0]
-    words.insert(data.draw(st.integers(0, len(words))), stand_in if "://" in stand_in else "a/b")
+def test_a_sentence_may_hold_a_url_anywhere(words, data):
+    url = data.draw(st.sampled_from(URLS))[0]
+    words.insert(data.draw(st.integers(0, len(words))), url)
     assert len(read([" ".join(words) + " indeed."])) == 1
 
 

@@ -29,11 +29,8 @@ _ENCODED = re.compile(
 _SUFFIX = re.compile(r"[^\s.]\.(?:[a-z][a-z0-9]{0,7}|[A-Z][A-Z0-9]{1,4}|7z|3gp)\Z")
 _ROOTED = re.compile(r"(?:[A-Za-z]:[\\/]|\\\\[\w.$-]+\\|(?:~|\.\.?)[\\/]|/[\w.-]+/[^/]+/)")
 _SLASHED = re.compile(r"[\w.~%+-]*(?:[\\/][\w.~%+-]*)+", re.ASCII)
-_DOCUMENT = re.compile(
-    r"\.(?:pdf|docx?|xlsx?|pptx?|od[tsp]|rtf|txt|md|rst|tex|html?|xml|jsonl?|[ct]sv|epub|eml|msg"
-    r"|zip|gz|tar|wav|mp[34]|flac|mov|jpe?g|png|tiff?|dcm|npy)\Z",
-    re.IGNORECASE,
-)
+_NESTED = re.compile(r"[^\W\d][\w-]*(?:[\\/][\w -]+){2,}", re.ASCII)
+_DOMAIN = re.compile(r"\.(?:com|org|net|edu|gov|info|biz|app|dev|(?!md|gz|py)[a-z]{2})\Z", re.I)
 _MOST_WORDS = 16  # in a file's name
 _CURES = {
     "URLs": "URLs are never fetched: download the files, and pass their folder or their paths.",
@@ -81,10 +78,10 @@ def is_path(text: str) -> bool:
         return False
     if any(len(part.split()) > _MOST_WORDS for part in parts):
         return False
-    if _ROOTED.match(text) or _SLASHED.fullmatch(text):
+    if _ROOTED.match(text) or _SLASHED.fullmatch(text) or _NESTED.fullmatch(text):
         return True
     if not _SUFFIX.search(text):
         return False
     if len(parts) > 1:
-        return len(parts[0].split()) <= 3
-    return (text.isascii() and " " not in text) or bool(_DOCUMENT.search(text))
+        return len(parts[0].split()) <= 3 or " " in parts[-1] or "\\" in text
+    return (text.isascii() and " " not in text) or not _DOMAIN.search(text)

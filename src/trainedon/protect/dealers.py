@@ -239,10 +239,9 @@ class Twins(Marker):
         return self._marked
 
     def notes(self) -> list[str]:
+        unmarked = len(self._units) - len(self._marked) - self._withheld
         counts = {
-            "published as they are, without a twin": len(self._units)
-            - len(self._marked)
-            - self._withheld,
+            "published as they are, without a twin": unmarked,
             "kept private, as copies of marked items that can have no twin": self._withheld,
         }
         own = [f"Items {fate}: {n:,}. {self._needs()}" for fate, n in counts.items() if n]

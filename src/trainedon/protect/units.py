@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,7 @@ class Units:
     tested: list[int]  # the records that take part in the draw
     kin: np.ndarray  # a number for each record, shared by the copies and versions of an item
     barred: set[int]  # records that show others' items, and so belong to no one unit
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
     @property
     def count(self) -> int:
