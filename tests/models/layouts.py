@@ -78,8 +78,12 @@ def offsets(grid, window):
     return apart[..., 0] * (2 * window - 1) + apart[..., 1], cells
 
 
-def vit(w, pixels, names, prefix="", *, beit=False, relative=False, last=None, keep=None):
+def vit(
+    w, pixels, names, prefix="", *, beit=False, relative=False, last=None, keep=None, hidden=None
+):
     x = w.patches(prefix + names.patches, pixels, WIDTH, PATCH)
+    if hidden is not None:
+        x = torch.where(hidden[:, None], w.get_or_draw(prefix + "mask_token", 1, 1, WIDTH), x)
     x = torch.cat([w.get_or_draw(prefix + "cls_token", 1, 1, WIDTH).expand(len(x), 1, -1), x], 1)
     bias = 0.0
     if relative:
@@ -180,6 +184,21 @@ FAMILIES = {
         ["backbone.mask_token", "target_generator.encoder.cls_token"],
     ),
     "mixmae": (lambda w, x: swin(w, x, mixmim=True), "state_dict", ["neck.mask_token"]),
+    "simmim (authors' ViT)": (
+        lambda w, x: vit(w, x, TIMM, "encoder.", beit=True, relative=True),
+        "model",
+        ["encoder.mask_token"],
+    ),
+    "beit (authors')": (
+        lambda w, x: vit(w, x, TIMM, beit=True, relative=True),
+        "model",
+        ["mask_token", "lm_head.weight"],
+    ),
+    "eva (authors')": (
+        lambda w, x: vit(w, x, TIMM, beit=True),
+        "model",
+        ["mask_token", "lm_head.weight"],
+    ),
 }
 
 

@@ -1,17 +1,21 @@
 import argparse
 import sys
 import types
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import transformers
+from PIL import Image
 
 from tests.models import layouts, tiny
 from trainedon.errors import InputError, ModelError, UsageError
 from trainedon.models.encoder import ModelOptions
 from trainedon.models.families import builders
 from trainedon.models.families.layouts import find_layouts
+from trainedon.models.image import ImagePreparer
 from trainedon.models.sources import open_model
 
 
@@ -41,7 +45,7 @@ def assert_computes(encoder, family, weights):
 def test_each_family_is_recognised_and_computes_what_its_paper_does(opened, family):
     weights, wrapper = layouts.checkpoint(family)
     encoder = opened({wrapper: dict(weights), "epoch": 3})
-    assert encoder.name.endswith(f"({family})")
+    assert encoder.name.endswith(f"({family.split()[0]})")
     assert encoder.offers == ("tokens", "pooled")
     assert_computes(encoder, family, weights)
 
@@ -52,20 +56,27 @@ def test_every_weight_that_feeds_the_output_is_required(opened, family):
     needed = [k for k in weights if k not in layouts.FAMILIES[family][2] and "index" not in k]
     for key in needed[:: len(needed) // 4] + needed[-1:]:
         with pytest.raises(ModelError, match=f"lacks weights.*{key}"):
-            opened({k: v for k, v in weights.items() if k != key}, family=family)
+            opened({k: v for k, v in weights.items() if k != key}, family=family.split()[0])
 
 
 @pytest.mark.parametrize(
-    ("width", "layers", "heads"), [(768, 12, 12), (1024, 24, 16)], ids=["base", "large"]
+    ("family", "width", "layers", "heads"),
+    [
+        ("mae", 768, 12, 12),
+        ("mae", 1024, 24, 16),
+        ("mae", 384, 1, 6),
+        ("cae", 384, 1, 12),
+        ("eva", 1408, 40, 16),
+    ],
 )
-def test_the_papers_vit_sizes_come_from_the_width(width, layers, heads):
+def test_vit_sizes_come_from_the_family_and_the_width(family, width, layers, heads):
     shapes = {
         "patch_embed.proj.weight": (width, 3, 16, 16),
         "pos_embed": (1, 197, width),
         "blocks.0.mlp.fc1.weight": (4 * width, width),
     }
     weights = {key: torch.empty(shape, device="meta") for key, shape in shapes.items()}
-    sizes = builders._vit_sizes(find_layouts("a.pth", weights, "mae")[0])
+    sizes = builders._vit_sizes(find_layouts("a.pth", weights, family)[0])
     # The depth is not taken from the file, so that lost last blocks count as missing.
     assert (sizes["num_hidden_layers"], sizes["num_attention_heads"]) == (layers, heads)
     assert sizes["image_size"] == 224
@@ -98,6 +109,73 @@ def test_simmim_with_its_decoder_offers_the_pretraining_loss(opened):
     expected = (tokens @ kernel.flatten(1).T + bias - truth).abs().mean(1)[hidden]
     assert hidden.any()
     np.testing.assert_allclose(encoder.run([query], "head")[0], expected, atol=2e-4)
+
+
+def test_simmims_vit_with_its_decoder_offers_the_pretraining_loss(opened):
+    weights, _ = layouts.checkpoint("simmim (authors' ViT)")
+    del weights["encoder.mask_token"]
+    kernel = weights.get_or_draw("decoder.0.weight", 3 * 8 * 8, layouts.WIDTH, 1, 1)
+    bias = weights.get_or_draw("decoder.0.bias", 3 * 8 * 8)
+    weights.get_or_draw("encoder.mask_token", 1, 1, layouts.WIDTH)
+    encoder = opened({"model": dict(weights)})
+    [query] = tiny.queries(encoder, tiny.images(1), share=0.5)
+    pixels, hidden = torch.from_numpy(query.sample.values), torch.from_numpy(query.hidden[1:])
+    shape = {"beit": True, "relative": True, "hidden": hidden}
+    tokens = layouts.vit(weights, pixels[None], layouts.TIMM, "encoder.", **shape)[0, 1:]
+    truth = pixels.view(3, 4, 8, 4, 8).permute(1, 3, 0, 2, 4).reshape(16, -1)
+    expected = (tokens @ kernel.flatten(1).T + bias - truth).abs().mean(1)[hidden]
+    np.testing.assert_allclose(encoder.run([query], "head")[0], expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "recorded", "red"),
+    [
+        ("beit (authors')", None, 0.5),
+        ("beit (authors')", True, 0.485),
+        ("eva (authors')", None, 0.48145466),
+        ("cae", None, 0.485),
+        ("cae", False, 0.5),
+    ],
+)
+def test_pixels_are_normalised_as_the_file_was_trained(opened, family, recorded, red):
+    args = argparse.Namespace(imagenet_default_mean_and_std=recorded)
+    encoder = opened({"model": dict(layouts.checkpoint(family)[0]), "args": args})
+    assert encoder.preparer.mean[0] == red
+
+
+def test_bare_weights_of_families_that_normalise_differently_need_one_named(opened):
+    weights = dict(layouts.checkpoint("beit (authors')")[0])
+    del weights["lm_head.weight"]
+    with pytest.raises(ModelError, match="--family simmim or beit"):
+        opened(weights)
+
+
+def test_weights_beside_the_encoder_are_never_dropped_unless_known_to_be_spare(opened):
+    weights, more = dict(layouts.checkpoint("cae")[0]), torch.ones(2, 24)
+    with pytest.raises(ModelError, match=r"adapter's weights: lora\.up.*merge_and_unload"):
+        opened({"model": weights, "lora": {"up": more}})
+    with pytest.raises(ModelError, match=r"no place for: delta\.0"):
+        opened({"model": weights | {"delta.0": more}})
+    with pytest.raises(ModelError, match=r"encoder\.norm\.bias"):
+        opened({"model": weights | {"encoder.norm.bias": torch.ones(24, dtype=torch.int8)}})
+
+
+def test_an_mae_sees_the_same_pixels_from_its_folder_and_from_a_file(opened, tmp_path):
+    model = tiny.image_model("mae", image_size=224, patch_size=56)
+    stock = transformers.ViTImageProcessorPil(
+        image_mean=ImagePreparer.mean, image_std=ImagePreparer.std
+    )
+    folder = tiny.save(tmp_path / "mae", model, stock)
+    weights = dict(layouts.checkpoint("mae")[0])
+    weights["patch_embed.proj.weight"] = torch.ones(layouts.WIDTH, 3, 56, 56)
+    preparer = open_model(folder, ModelOptions("image")).preparer
+    assert preparer == opened(weights).preparer
+    assert (preparer.resize, preparer.resample) == (256, Image.Resampling.BICUBIC)
+    squashing = replace(preparer, resize=(224, 224), resample=Image.Resampling.BILINEAR)
+    for given in (folder, squashing):
+        assert open_model(folder, ModelOptions("image", processor=given)).preparer == squashing
+    small = tiny.save(tmp_path / "small", tiny.image_model("mae"), tiny.image_processor())
+    assert open_model(small, ModelOptions("image")).preparer.resize == (32, 32)
 
 
 def test_a_full_ibot_checkpoint_gives_its_teacher(opened):

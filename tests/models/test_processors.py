@@ -33,6 +33,22 @@ def test_pixels_equal_the_processors_own(tmp_path, name, settings):
 
 
 @pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("MobileViT", CROP),  # swaps red and blue
+        ("EfficientNet", {}),  # normalises twice
+        ("PoolFormer", {}),  # crops a tenth
+        ("Bit", CROP | {"do_resize": False}),
+        ("Bit", CROP | {"size": {"shortest_edge": 24}}),  # pads
+    ],
+)
+def test_a_processor_that_we_cannot_follow_is_refused(name, settings):
+    processor = getattr(transformers, f"{name}ImageProcessorPil")(**settings)
+    with pytest.raises(ModelError, match=f"{name}.*other pixels.*--processor"):
+        image_preparer(ModelOptions("image", processor=processor))
+
+
+@pytest.mark.parametrize(
     ("tokens", "grid", "prefix"),
     [(197, 14, 1), (196, 14, 0), (198, 14, 2), (261, 16, 5), (49, 7, 0), (50, 7, 1)],
 )

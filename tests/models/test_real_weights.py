@@ -114,4 +114,5 @@ def test_mae_restores_a_photo_from_the_hub_and_from_its_original_layout(tmp_path
     torch.save({"model": {key: torch.cat(one) for key, one in parts.items()}}, tmp_path / "a.pth")
     original = open_model(tmp_path / "a.pth", ModelOptions("image"))
     assert not original.model.config.norm_pix_loss
+    assert original.preparer == encoder.preparer
     assert_near(np.concatenate(original.run(queries, "head")), losses)

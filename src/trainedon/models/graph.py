@@ -12,6 +12,7 @@ from trainedon.errors import ModelError
 from trainedon.models.encoder import ACCESS_LEVELS, Access, ModelOptions, Query
 from trainedon.models.local import trial_query
 from trainedon.models.outputs import convert_outputs
+from trainedon.models.pipeline import Reading
 from trainedon.models.processors import fit_grid, image_preparer, require_kind, text_preparer
 
 Call = Callable[[dict[str, np.ndarray], Sequence[str]], Mapping[str, Any]]
@@ -45,6 +46,7 @@ class Graph:
         call: Call,
         options: ModelOptions,
         own: str | None = None,
+        reading: Reading | None = None,
     ) -> None:
         self._inputs = _by_role(inputs, options)
         self._outputs, self._call, self._options = outputs, call, options
@@ -56,7 +58,7 @@ class Graph:
         self._fixed_length = shape[1] if options.kind == "text" and shape[1] > 0 else None
         self._channels_last = shape[-1] == 3 and shape[1] != 3
         if options.kind == "text":
-            self.preparer = text_preparer(options, own, window=self._fixed_length)
+            self.preparer = text_preparer(options, own, window=self._fixed_length, reading=reading)
         else:
             height, width = shape[1:3] if self._channels_last else shape[2:]
             size = (height, width) if min(height, width) > 0 else None
@@ -87,6 +89,11 @@ class Graph:
                 self.preparer = fit_grid(self.preparer, found[self._sources["tokens"]].shape[1])
         self.offers = tuple(level for level in ACCESS_LEVELS if level in self._sources)
         return found
+
+    @property
+    def pools(self) -> bool:
+        """Whether `pooled` is an output of the model's own, rather than its tokens' mean."""
+        return self._sources["pooled"] != self._sources.get("tokens")
 
     def _level(self, name: str, values: np.ndarray, length: int) -> Access | None:
         if values.ndim == 2:

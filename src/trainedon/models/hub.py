@@ -8,16 +8,19 @@ import os
 import pickle
 import re
 import warnings
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from trainedon.errors import ModelError, TrainedOnError
 from trainedon.models.faults import needing_memory
+from trainedon.models.leftovers import MERGE, adapter_files, dropped_weights, is_adapter
 
 # Unless set, transformers asks the hub to open a public pull request on a model with .bin weights.
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+_DEPTH = 3  # of the sub-folders that are searched for adapters
+_QUANTISED = ("quantization_config", "quantization", "compression_config")
 
 
 @contextmanager
@@ -54,10 +57,7 @@ def loading(what: str, cure: str) -> Iterator[None]:
                 "Convert them to safetensors, or add --trust-code if you trust their source."
             ) from error
         if "trust_remote_code" in str(error):
-            raise ModelError(
-                f"Cannot load {what} without running code that comes with it. "
-                "Add --trust-code if you trust its source."
-            ) from error
+            raise _needs_trust(what) from error
         raise ModelError(f"Cannot load {what}: {first_line(error)} {cure}") from error
 
 
@@ -70,22 +70,29 @@ def first_line(error: BaseException) -> str:
 
 def load_config(name: str, *, trust_code: bool = False) -> Any:
     """The model's `PreTrainedConfig`."""
+    refuse_adapters(name)
     cure = "Give a Hugging Face name, a folder that holds config.json, or a checkpoint file."
     with loading(f"the model {name}", cure):
         from transformers import AutoConfig
 
         config = AutoConfig.from_pretrained(name, trust_remote_code=trust_code)
+    if any(getattr(config, key, None) for key in _QUANTISED):
+        raise ModelError(
+            f"{name} is quantised, and trainedon runs only plain weights. Give the model that it "
+            "was made from, save it again after dequantize(), or pass a function that calls it."
+        )
     config._attn_implementation = None  # a config can name a kernel to download and run
     return config
 
 
-def load_tokenizer(name: str, *, trust_code: bool = False) -> Any:
+def load_tokenizer(name: str, *, trust_code: bool = False, **arguments: Any) -> Any:
     """The tokenizer saved under `name`."""
     cure = "Name the model's tokenizer with --processor."
     with loading(f"a tokenizer from {name}", cure):
         from transformers import AutoTokenizer
 
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_code)
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_code, **arguments)
+    refuse_own_code(name, tokenizer.init_kwargs.get("auto_map"), trust_code)
     # Without vocabulary files, transformers makes a tokenizer that turns every word into [UNK].
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise ModelError(f"{name} holds no tokenizer vocabulary. {cure}")
@@ -102,6 +109,13 @@ def load_weights(
     import torch
 
     config = config or load_config(name, trust_code=trust_code)
+    own = own_classes(config)
+    refuse_own_code(name, own, trust_code)
+    if own and loader.__name__.startswith("Auto") and loader.__name__ not in own:
+        raise ModelError(
+            f"The code that comes with {name} has no class for {loader.__name__}. "
+            "Load the model in Python and pass that."
+        )
     cure = "Check that its weights are there, whole, and belong to its config.json."
     with loading(f"the model {name}", cure), torch.random.fork_rng(devices=[]):
         model, found = loader.from_pretrained(
@@ -122,7 +136,15 @@ def load_weights(
             f"{name} holds layers that its config.json leaves out: {list_names(extra)}. "
             "Use the config.json that was saved with these weights."
         )
-    return model, {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}
+    missing = {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}
+    if extra := dropped_weights(model, found["unexpected_keys"]):
+        if not any(map(is_adapter, extra)):  # then they may only have been renamed
+            refuse_missing(name, [key for key in missing if key.startswith(prefix)])
+        raise ModelError(
+            f"{name} holds weights that a {config.model_type} model has no place for: "
+            f"{list_names(extra)}. {MERGE}"
+        )
+    return model, missing
 
 
 def load_model(loader: Any, name: str, *, trust_code: bool = False, config: Any = None) -> Any:
@@ -141,6 +163,46 @@ def refuse_missing(name: str, missing: Collection[str]) -> None:
         )
 
 
+def own_classes(config: Any) -> list[str]:
+    """The transformers loaders for which a model brings its own code."""
+    return [key for key in getattr(config, "auto_map", None) or () if key.startswith("AutoModel")]
+
+
+def refuse_own_code(name: str, classes: object, trust_code: bool) -> None:
+    """Where it can, transformers puts a class of its own in the place of untrusted code."""
+    if classes and not trust_code:
+        raise _needs_trust(name)
+
+
+def _needs_trust(what: str) -> ModelError:
+    return ModelError(
+        f"Cannot load {what} without running code that comes with it. "
+        "Add --trust-code if you trust its source."
+    )
+
+
+def refuse_adapters(name: str, files: Iterable[str] | None = None) -> None:
+    """Stop if an adapter is among the model's `files`: by default, all that `name` holds."""
+    if found := adapter_files(_list_files(name) if files is None else files):
+        raise ModelError(
+            f"{name} comes with an adapter that the audit would leave out: {list_names(found)}. "
+            f"{MERGE} To audit the weights without it, give them a folder of their own."
+        )
+
+
+def _list_files(name: str) -> list[str]:
+    folder: Path | None = Path(name)
+    if not Path(name).is_dir():
+        from huggingface_hub import list_repo_files
+
+        with suppress(Exception), quiet():
+            return list_repo_files(name)
+        found = find_file(name, "adapter_config.json") or find_file(name, "config.json")
+        folder = found and found.parent  # offline, what is in the cache is all that can be known
+    patterns = ["[!.]*/" * depth + "*" for depth in range(_DEPTH + 1)]
+    return [str(f.relative_to(folder)) for one in patterns if folder for f in folder.glob(one)]
+
+
 def list_names(names: Collection[str], most: int = 8) -> str:
     """The first few names, and how many follow."""
     shown = ", ".join(sorted(names)[:most])
@@ -154,6 +216,14 @@ def find_file(name: str, filename: str) -> Path | None:
 
         path = cached_file(name, filename, _raise_exceptions_for_missing_entries=False)
     return Path(path) if path else None
+
+
+def find_folder(name: str, path: str) -> str:
+    """A sub-folder of the model's folder or repository."""
+    from huggingface_hub import snapshot_download
+
+    root = name if Path(name).is_dir() else snapshot_download(name, allow_patterns=f"{path}/*")
+    return str(Path(root, path))
 
 
 def read_json(name: str, filename: str) -> Any:

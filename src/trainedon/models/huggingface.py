@@ -11,8 +11,9 @@ from trainedon.models import hub
 from trainedon.models.encoder import Encoder, ModelOptions
 from trainedon.models.masked_image import ImageEncoder, MaeEncoder
 from trainedon.models.masked_text import TextEncoder
+from trainedon.models.pipeline import CURE, read_pipeline
 from trainedon.models.pooling import Pooling, load_pooling
-from trainedon.models.pretrained import Pretrained, task_of
+from trainedon.models.pretrained import Pretrained, Task, task_of
 from trainedon.models.processors import require_kind
 
 _KINDS = {"input_ids": "text", "pixel_values": "image"}
@@ -20,20 +21,28 @@ _KINDS = {"input_ids": "text", "pixel_values": "image"}
 
 def open_named(name: str, options: ModelOptions) -> Encoder:
     """A model on the Hugging Face hub, or in a folder that `save_pretrained` wrote."""
-    config = hub.load_config(name, trust_code=options.trust_code)
+    pipeline = read_pipeline(name)
+    if (folder := pipeline.folder) != name:
+        hub.refuse_adapters(name)
+    config = hub.load_config(folder, trust_code=options.trust_code)
     own_class = transformers.MODEL_MAPPING.get(type(config), None)
     if own_class is not None:  # known before any weights are fetched
         _check_kind(name, own_class, config, options)
-    loader = _loader(config, options)
-    model, missing = hub.load_weights(loader, name, trust_code=options.trust_code, config=config)
-    pooling = load_pooling(name) if options.kind == "text" else Pooling()
-    return open_pretrained(Pretrained(model, name, name, missing, pooling), options)
+    pooling = load_pooling(pipeline)
+    if pooling is not None and options.kind != "text":
+        raise ModelError(f"{name} is a sentence-transformers pipeline for images. {CURE}")
+    loader = _loader(config, options, pools=pooling is not None)
+    model, missing = hub.load_weights(loader, folder, trust_code=options.trust_code, config=config)
+    found = Pretrained(model, name, folder, missing, pooling or Pooling(), pipeline.reading)
+    return open_pretrained(found, options)
 
 
 def open_live(model: Any, options: ModelOptions) -> Encoder:
     """A `PreTrainedModel` in memory. It is copied, so that it stays as it is."""
     name = model.name_or_path or type(model).__name__
-    return open_pretrained(Pretrained(model, name, model.name_or_path), options)
+    encoder = open_pretrained(Pretrained(model, name, model.name_or_path), options)
+    encoder.opaque = True  # hooks and patched code change its answers, but not its weights
+    return encoder
 
 
 def open_pretrained(found: Pretrained, options: ModelOptions) -> Encoder:
@@ -59,10 +68,16 @@ def _check_kind(name: str, model_class: Any, config: Any, options: ModelOptions)
     require_kind(name, kind, options)
 
 
-def _loader(config: Any, options: ModelOptions) -> Any:
+def _loader(config: Any, options: ModelOptions, *, pools: bool) -> Any:
+    """A pipeline that `pools` leaves a classifier out. A model's own code goes before a head."""
+    task = task_of((config.architectures or [""])[0])
+    loader = _head_loader(config, "encoder" if pools and task == "classifier" else task, options)
+    own = hub.own_classes(config)
+    return transformers.AutoModel if own and loader.__name__ not in own else loader
+
+
+def _head_loader(config: Any, task: Task, options: ModelOptions) -> Any:
     """The class that loads the head, if the files may hold one that we can use."""
-    architecture = (config.architectures or [""])[0]
-    task = task_of(architecture)
     if options.kind == "image":
         if task == "classifier":
             return transformers.AutoModelForImageClassification

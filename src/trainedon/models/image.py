@@ -61,3 +61,9 @@ class ImagePreparer:
         rows, columns = (np.arange(n) * g // n for n, g in zip(self.size, self.grid, strict=True))
         pixels *= ~self.hidden_patches(queries)[:, rows][:, None, :, columns]
         return pixels
+
+
+def made_up_image(size: tuple[int, int]) -> Image.Image:
+    """Smooth blobs of colour, at this width and height."""
+    blobs = np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype=np.uint8)
+    return Image.fromarray(blobs).resize(size, Image.Resampling.BICUBIC)

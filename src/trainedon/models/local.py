@@ -13,6 +13,7 @@ from trainedon.errors import ModelError, TrainedOnError, UsageError
 from trainedon.models.encoder import Access, Encoder, Preparer, Query
 from trainedon.models.faults import NoMemoryError, is_ours, lacks_memory, outline, unchained
 from trainedon.models.hub import first_line
+from trainedon.models.image import made_up_image
 
 # Positions in one batch of a 768-wide model. A CPU is fastest while activations fit its cache.
 _CPU_POSITIONS = 2048
@@ -112,11 +113,6 @@ class LocalEncoder(Encoder):
 
 def trial_query(preparer: Preparer, kind: str) -> Query:
     """A made-up input with a part hidden, for an adapter to try its model on."""
-    from PIL import Image
-
-    content: str | Image.Image = "The old bridge was closed in May, so we took a boat to the city."
-    if kind == "image":
-        blobs = np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype=np.uint8)
-        content = Image.fromarray(blobs).resize((96, 96), Image.Resampling.BICUBIC)
-    [sample] = preparer.prepare([content])
+    text = "The old bridge was closed in May, so we took a boat to the city."
+    [sample] = preparer.prepare([made_up_image((96, 96)) if kind == "image" else text])
     return Query(sample, (sample.cells >= 0) & (sample.cells % 4 == 0))

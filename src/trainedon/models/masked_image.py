@@ -14,7 +14,7 @@ from trainedon.models.encoder import Access, ModelOptions, Query
 from trainedon.models.image import ImagePreparer
 from trainedon.models.local import trial_query
 from trainedon.models.pretrained import Pretrained, PretrainedEncoder
-from trainedon.models.processors import fit_grid, image_preparer
+from trainedon.models.processors import fit_grid, image_preparer, mae_framing
 
 # These resample their position tables, so the processor's size holds, not the config's.
 _ANY_SIZE = ("dinov2", "dinov2_with_registers", "dinov3_vit")
@@ -32,6 +32,8 @@ class ImageEncoder(PretrainedEncoder):
         config = found.model.config
         size = getattr(config, "image_size", None) if config.model_type not in _ANY_SIZE else None
         self.preparer = image_preparer(options, found.origin, size=_pair(size) if size else None)
+        if config.model_type == "vit_mae" and options.processor is None:
+            self.preparer = mae_framing(self.preparer)
         self.preparer = self._fit_grid()
         if self.task == "masked":
             # An MAE saved for feature extraction often has its ratio set to zero.
@@ -121,9 +123,14 @@ class MaeEncoder(ImageEncoder):
         embed = self.model.base_model.embeddings
         project = embed.patch_embeddings.projection
         positions = embed.position_embeddings[0, 1:][visible.nonzero()[:, 1]]
-        packed = positions + torch.nn.functional.linear(
-            cells[visible].flatten(1), project.weight.flatten(1), project.bias
-        )
+        patches = cells[visible]
+        if type(project) is torch.nn.Conv2d:  # the same, but faster
+            weight = project.weight.flatten(1)
+            packed = positions + torch.nn.functional.linear(
+                patches.flatten(1), weight, project.bias
+            )
+        else:  # such as one with an adapter
+            packed = positions + project(patches).flatten(1)
         counts = visible.sum(1, keepdim=True)
         real = torch.arange(int(counts.max()), device=self.device) < counts
         padded = packed.new_zeros(*real.shape, packed.shape[1])

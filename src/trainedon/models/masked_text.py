@@ -25,7 +25,8 @@ class TextEncoder(PretrainedEncoder):
 
     def __init__(self, found: Pretrained, options: ModelOptions) -> None:
         super().__init__(found, options)
-        self.preparer = text_preparer(options, found.origin, window=_window(found.model))
+        window = _window(found.model)
+        self.preparer = text_preparer(options, found.origin, window=window, reading=found.reading)
         tokenizer = self.preparer.tokenizer
         rows = getattr(found.model.get_input_embeddings(), "num_embeddings", len(tokenizer))
         if max(tokenizer.vocab_size - 1, tokenizer.mask_token_id) >= rows:
@@ -48,7 +49,9 @@ class TextEncoder(PretrainedEncoder):
         if output == "pooled" and self.task == "classifier":
             return self.model(**inputs).logits
         tokens = self.model.base_model(**inputs).last_hidden_state
-        return tokens if output == "tokens" else self.module["pooling"](tokens.float(), real)
+        if output == "tokens":
+            return tokens
+        return self.module["pooling"](tokens.float(), real, self.preparer.prompt_length)
 
     def _losses(self, queries: Sequence[Query], inputs: dict[str, Any]) -> torch.Tensor:
         """Cross-entropy of the true token at each hidden position."""

@@ -15,6 +15,7 @@ from trainedon.models.encoder import Access, Encoder, ModelOptions, Query
 from trainedon.models.functions import IDS, PIXELS, named_arrays, takes_mask
 from trainedon.models.graph import Graph
 from trainedon.models.processors import require_kind, with_default
+from trainedon.models.sentence_models import SentenceModel, sentence_preparer
 from trainedon.models.timm_models import timm_preparer
 from trainedon.models.torch_encoder import TorchEncoder
 from trainedon.models.weights import fingerprint, refuse_reinitialised
@@ -25,11 +26,13 @@ class ModuleEncoder(TorchEncoder):
 
     opaque = True  # the fingerprint covers its weights, but not its code
 
-    def __init__(self, module: nn.Module, name: str, options: ModelOptions) -> None:
+    def __init__(
+        self, module: nn.Module, name: str, options: ModelOptions, settings: str = ""
+    ) -> None:
         linear = [min(m.weight.shape) for m in module.modules() if type(m) is nn.Linear]
         width = int(np.median(linear)) if len(linear) > 2 else 0
         super().__init__(module, name, options, width=width)
-        self.fingerprint = fingerprint(module)
+        self.fingerprint = fingerprint(module, settings)
         inputs = PIXELS if options.kind == "image" else IDS[: 1 + takes_mask(module.forward)]
         self._graph = Graph(inputs, (), self._call, options)
         with self._blamed():
@@ -66,16 +69,6 @@ class _Timm(nn.Module):
         return {"last_hidden_state": tokens, **logits}
 
 
-class _SentenceTransformer(nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> dict[str, torch.Tensor]:
-        features = self.model({"input_ids": ids, "attention_mask": mask})
-        return {name: features[name] for name in ("token_embeddings", "sentence_embedding")}
-
-
 def open_module(module: Any, options: ModelOptions, name: str | None = None) -> Encoder:
     """Models of timm and sentence-transformers bring their preprocessing; others need one."""
     name = name or type(module).__name__
@@ -85,7 +78,7 @@ def open_module(module: Any, options: ModelOptions, name: str | None = None) -> 
         return ModuleEncoder(_Timm(module), name, with_default(options, timm_preparer(module)))
     if hasattr(module, "tokenizer") and hasattr(module, "max_seq_length"):
         require_kind(name, "text", options)
-        options = replace(options, max_length=options.max_length or module.max_seq_length)
-        options = with_default(options, module.tokenizer)
-        return ModuleEncoder(_SentenceTransformer(module), name, options)
+        preparer = sentence_preparer(module, name, options)
+        model = SentenceModel(module, preparer.prompt_length)
+        return ModuleEncoder(model, name, replace(options, processor=preparer), model.settings)
     return ModuleEncoder(module, name, options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import nn
 
 from trainedon.errors import ModelError
 from trainedon.models import hub
+from trainedon.models.pipeline import CURE, Pipeline, require_known
 
 # In the order that sentence-transformers joins them, with each one's flag in older files.
 _MODES = {
@@ -20,23 +22,46 @@ _MODES = {
     "weightedmean": "weightedmean_tokens",
     "lasttoken": "lasttoken",
 }
-_ACTIVATIONS = {"Identity": nn.Identity, "Tanh": nn.Tanh, "ReLU": nn.ReLU, "GELU": nn.GELU}
+_ACTIVATIONS = (nn.Identity, nn.Tanh, nn.ReLU, nn.GELU)
+_POOLING_KEYS = (
+    "word_embedding_dimension",
+    "embedding_dimension",
+    "include_prompt",
+    "pooling_mode",
+)
+_DENSE_KEYS = ("in_features", "out_features", "bias")
+_PLAIN_STEP: dict[str, list[Any]] = {
+    "module_input_name": ["sentence_embedding"],
+    "module_output_name": ["sentence_embedding"],
+    "use_residual": [False],
+}
+_ORDER = re.compile(r"(Transformer )?(Pooling )?(Dense |Normalize |Dropout )*")
 
 
 class Pooling(nn.Module):
-    """Pools in one or more ways, joins the results, and passes them through `steps`."""
+    """Pools in one or more ways, joins the results, passes them through `steps` and cuts them."""
 
-    def __init__(self, modes: Sequence[str] = ("mean",), steps: Sequence[nn.Module] = ()) -> None:
+    def __init__(
+        self,
+        modes: Sequence[str] = ("mean",),
+        steps: Sequence[nn.Module] = (),
+        width: int | None = None,
+        skips_prompt: bool = False,
+    ) -> None:
         super().__init__()
-        self.modes = tuple(modes)
+        self.modes, self.width, self.skips_prompt = tuple(modes), width, skips_prompt
         self.steps = nn.Sequential(*steps)
 
     def extra_repr(self) -> str:
-        return ", ".join(self.modes)
+        """It is part of the fingerprint."""
+        cut = [f"width={self.width}"] if self.width else []
+        return ", ".join([*self.modes, *cut, *["skips_prompt"] * self.skips_prompt])
 
-    def forward(self, tokens: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
-        """tokens: (B, L, D); real: (B, L), 0 for padding on the right."""
-        return self.steps(torch.cat([_pool(mode, tokens, real) for mode in self.modes], dim=-1))
+    def forward(self, tokens: torch.Tensor, real: torch.Tensor, prompt: int = 0) -> torch.Tensor:
+        """tokens: (B, L, D), of which `prompt` precede the text; real: (B, L), 0 for padding."""
+        start = prompt if self.skips_prompt else 0
+        pooled = [_pool(mode, tokens[:, start:], real[:, start:], start) for mode in self.modes]
+        return self.steps(torch.cat(pooled, dim=-1))[:, : self.width]
 
 
 class _Normalize(nn.Module):
@@ -44,7 +69,7 @@ class _Normalize(nn.Module):
         return nn.functional.normalize(vectors.float(), dim=-1)
 
 
-def _pool(mode: str, tokens: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+def _pool(mode: str, tokens: torch.Tensor, real: torch.Tensor, start: int) -> torch.Tensor:
     weights = real[..., None].float()
     if mode == "cls":
         return tokens[:, 0]
@@ -53,32 +78,43 @@ def _pool(mode: str, tokens: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
     if mode == "max":
         return tokens.masked_fill(weights == 0, -torch.inf).amax(1)
     if mode == "weightedmean":
-        weights = weights * weights.cumsum(1)
+        weights = weights * (start + weights.cumsum(1))
     total = weights.sum(1)
     return (tokens * weights).sum(1) / (total.sqrt() if mode == "mean_sqrt_len_tokens" else total)
 
 
-def load_pooling(name: str) -> Pooling:
-    """The pipeline in the model's modules.json; the mean of the tokens if it has none."""
-    modes, steps = ["mean"], []
+def load_pooling(pipeline: Pipeline) -> Pooling | None:
+    """The steps after the transformer, if there are any."""
+    name, modes, skips_prompt = pipeline.name, ["mean"], False
+    steps: list[nn.Module] = []
     with hub.loading(f"the pooling of {name}", "Restore the files that modules.json names."):
-        for module in hub.read_json(name, "modules.json") or []:
-            kind, folder = module["type"].rpartition(".")[2], module["path"]
+        pipeline.require_plain()
+        # Other packages have classes of the same names, which do other things.
+        kinds = [re.sub(r"^sentence_transformers\..*\.", "", kind) for kind, _ in pipeline.steps]
+        if not _ORDER.fullmatch("".join(f"{kind} " for kind in kinds)):
+            raise ModelError(
+                f"{name} has sentence-transformers steps that trainedon cannot run: "
+                f"{', '.join(kinds)}. {CURE}"
+            )
+        for kind, (_, folder) in zip(kinds, pipeline.steps, strict=True):
+            config = (folder and hub.read_json(name, f"{folder}/config.json")) or {}
             if kind == "Pooling":
-                modes = _modes(hub.read_json(name, f"{folder}/config.json"))
+                modes = _modes(name, config)
+                skips_prompt = not config.get("include_prompt", True)
             elif kind == "Dense":
-                steps += _dense(name, folder)
+                steps += _dense(name, folder, config)
             elif kind == "Normalize":
+                require_known(name, config, (), _PLAIN_STEP)
                 steps.append(_Normalize())
-            elif kind not in ("Transformer", "Dropout"):
-                raise ModelError(
-                    f"{name} has a sentence-transformers step that trainedon cannot run: {kind}. "
-                    "Load it in Python and pass its `encode` method as the model."
-                )
-    return Pooling(modes, steps)
+        width = pipeline.whole.get("truncate_dim")
+        if set(kinds) <= {"Transformer"} and not width:
+            return None
+        skips_prompt &= bool(pipeline.reading.prompt)
+        return Pooling(modes, steps, int(width) if width else None, skips_prompt)
 
 
-def _modes(config: dict[str, Any]) -> list[str]:
+def _modes(name: str, config: dict[str, Any]) -> list[str]:
+    require_known(name, config, [*_POOLING_KEYS, *(f"pooling_mode_{f}" for f in _MODES.values())])
     flagged = [mode for mode, flag in _MODES.items() if config.get(f"pooling_mode_{flag}")]
     named = config.get("pooling_mode") or flagged
     modes = [named] if isinstance(named, str) else list(named)
@@ -87,8 +123,10 @@ def _modes(config: dict[str, Any]) -> list[str]:
     return modes
 
 
-def _dense(name: str, folder: str) -> list[nn.Module]:
-    config = hub.read_json(name, f"{folder}/config.json")
+def _dense(name: str, folder: str, config: dict[str, Any]) -> list[nn.Module]:
+    known = {f"{kind.__module__}.{kind.__name__}": kind for kind in _ACTIVATIONS}
+    known |= {f"torch.nn.{kind.__name__}": kind for kind in _ACTIVATIONS}
+    require_known(name, config, _DENSE_KEYS, _PLAIN_STEP | {"activation_function": list(known)})
     path = hub.find_file(name, f"{folder}/model.safetensors")
     path = path or hub.find_file(name, f"{folder}/pytorch_model.bin")
     if path is None:
@@ -96,4 +134,4 @@ def _dense(name: str, folder: str) -> list[nn.Module]:
     weights = torch.load(path, map_location="cpu", weights_only=True)
     layer = nn.Linear(config["in_features"], config["out_features"], config["bias"], device="meta")
     layer.load_state_dict({k.removeprefix("linear."): v for k, v in weights.items()}, assign=True)
-    return [layer, _ACTIVATIONS[config["activation_function"].rpartition(".")[2]]()]
+    return [layer, known[config["activation_function"]]()]

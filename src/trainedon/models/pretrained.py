@@ -14,6 +14,7 @@ from torch import nn
 
 from trainedon.models.encoder import ACCESS_LEVELS, Access, ModelOptions, Query
 from trainedon.models.hub import list_names, refuse_missing
+from trainedon.models.pipeline import Reading
 from trainedon.models.pooling import Pooling
 from trainedon.models.torch_encoder import TorchEncoder
 from trainedon.models.weights import fingerprint, refuse_reinitialised, untrained
@@ -31,6 +32,7 @@ class Pretrained:
     origin: str | None = None  # where its tokenizer or image processor is
     missing: Collection[str] = ()  # weights that were not loaded
     pooling: nn.Module = field(default_factory=Pooling)
+    reading: Reading | None = None
     queries: int = 0  # inputs that went through it while it was loaded
 
 

@@ -9,31 +9,43 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from trainedon.errors import ModelError, UsageError
 from trainedon.models import hub
 from trainedon.models.encoder import ModelOptions
-from trainedon.models.image import ImagePreparer
+from trainedon.models.image import ImagePreparer, made_up_image
+from trainedon.models.pipeline import Reading, read_pipeline
 from trainedon.models.text import LONGEST, TextPreparer
 
 # What `--processor imagenet` stands for. The size gives way to the model's, where that is known.
 IMAGENET = ImagePreparer(size=(224, 224), grid=(14, 14), resize=256)
 _LEAST_CROPPED = 128  # pixels; smaller images, such as CIFAR's, keep their margins
 _MOST_PREFIX = 9  # CLS and eight registers
+_GREY_LEVELS = 2  # the mean difference that another library's resampling stays under
 
 
 def text_preparer(
-    options: ModelOptions, own: str | None = None, *, window: int | None = None
+    options: ModelOptions,
+    own: str | None = None,
+    *,
+    window: int | None = None,
+    reading: Reading | None = None,
 ) -> TextPreparer:
     """From `options.processor`, else from the model's `own` name or folder.
 
-    `window` is the most tokens that the model takes, where the caller knows it.
+    `window` is the most tokens that the model takes, where the caller knows it, and `reading` what
+    its pipeline does to a text. A model without one reads as its tokenizer's folder says.
     """
     source = _source(options, own, "tokenizer, such as google-bert/bert-base-uncased")
     if isinstance(source, TextPreparer):
         return source
+    reading = reading or Reading()
     if isinstance(source, str):
-        source = hub.load_tokenizer(source, trust_code=options.trust_code)
+        pipeline = read_pipeline(source)
+        reading = replace(pipeline.reading, length=None) if reading == Reading() else reading
+        arguments = reading.tokenizer_args
+        source = hub.load_tokenizer(pipeline.folder, trust_code=options.trust_code, **arguments)
     else:
         source = copy.deepcopy(source)  # a tokenizer keeps the settings of its last call
     if not getattr(source, "is_fast", False):
@@ -42,13 +54,23 @@ def text_preparer(
             "For texts, give --processor a Hugging Face tokenizer that has a tokenizer.json."
         )
     source.truncation_side = "right"
-    most = int(window or source.model_max_length)
-    if options.max_length is None:
-        return TextPreparer(source, min(most, source.model_max_length, LONGEST))
+    if reading.lower:
+        _lower_case(source.backend_tokenizer)
+    usual = reading.length or source.model_max_length
+    most = int(window or max(usual, source.model_max_length))
     least = source.num_special_tokens_to_add() + 2
-    if options.max_length < least:
+    if options.max_length is not None and options.max_length < least:
         raise UsageError(f"--max-length leaves nothing to hide. Give {least} or more.")
-    return TextPreparer(source, min(most, options.max_length))
+    length = options.max_length or min(usual, LONGEST)
+    return TextPreparer(source, min(most, length), reading.prompt)
+
+
+def _lower_case(backend: Any) -> None:
+    """In the tokenizer itself, where offsets still point into the text as it was."""
+    from tokenizers import normalizers
+
+    present = [backend.normalizer] if backend.normalizer is not None else []
+    backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *present])
 
 
 def image_preparer(
@@ -64,11 +86,9 @@ def image_preparer(
     if isinstance(source, ImagePreparer):
         return source
     if source == "imagenet":
-        preparer = resized(IMAGENET, size or IMAGENET.size)
-        is_small = min(preparer.size) < _LEAST_CROPPED
-        return replace(preparer, resize=min(preparer.size)) if is_small else preparer
+        return imagenet(size or IMAGENET.size)
     if isinstance(source, str):
-        cure = f"Give --processor the model's {wanted}."
+        name, cure = source, f"Give --processor the model's {wanted}."
         with hub.loading(f"an image processor from {source}", cure):
             # In transformers 5.17, the top-level name insists on torchvision.
             from transformers.models.auto.image_processing_auto import AutoImageProcessor
@@ -76,13 +96,28 @@ def image_preparer(
             source = AutoImageProcessor.from_pretrained(
                 source, trust_remote_code=options.trust_code
             )
+        hub.refuse_own_code(name, getattr(source, "auto_map", None), options.trust_code)
     if not hasattr(source, "do_resize"):
         raise ModelError(
             f"The processor ({type(source).__name__}) is not an image processor. "
             f"For images, give --processor the model's {wanted}."
         )
     preparer = _read_processor(source, size)
+    _require_same_pixels(source, preparer)
     return resized(preparer, size or preparer.size)
+
+
+def imagenet(size: tuple[int, int]) -> ImagePreparer:
+    preparer = resized(IMAGENET, size)
+    return replace(preparer, resize=min(size)) if min(size) < _LEAST_CROPPED else preparer
+
+
+def mae_framing(own: ImagePreparer) -> ImagePreparer:
+    """MAE's own framing, which its checkpoint files get, in place of transformers' stock one."""
+    is_stock = own.resize == own.size and own.resample == Image.Resampling.BILINEAR
+    if not is_stock or min(own.size) < _LEAST_CROPPED:
+        return own
+    return replace(imagenet(own.size), mean=own.mean, std=own.std)
 
 
 def resized(preparer: ImagePreparer, size: tuple[int, int]) -> ImagePreparer:
@@ -146,6 +181,26 @@ def _read_processor(processor: Any, known: tuple[int, int] | None) -> ImagePrepa
     mean, std = (tuple((np.broadcast_to(one, 3) / scale).tolist()) for one in (mean, std))
     resample = int(processor.resample)
     return ImagePreparer(size, (1, 1), mean=mean, std=std, resize=resize, resample=resample)
+
+
+def _require_same_pixels(processor: Any, preparer: ImagePreparer) -> None:
+    """Whatever else the processor does, such as padding or swapping colours, shows on a sample."""
+    height, width = preparer.size
+    reframes = processor.do_resize or getattr(processor, "do_center_crop", False)
+    image = made_up_image((3 * width, 2 * height) if reframes else (width, height))
+    cure = "Give another --processor, or pass a function that finishes preparing the pixels."
+    with hub.loading(f"the image processor {type(processor).__name__}", cure):
+        theirs = np.asarray(processor(image)["pixel_values"][0])
+    ours = preparer.prepare([image])[0].values
+    if theirs.ndim == 3:  # of one that keeps the aspect ratio, we take the centre
+        top, left = (max(extra, 0) // 2 for extra in np.subtract(theirs.shape[1:], preparer.size))
+        theirs = theirs[:, top : top + height, left : left + width]
+    level = 1 / 255 / np.array(preparer.std)[:, None, None]
+    if theirs.shape != ours.shape or np.mean(np.abs(theirs - ours) / level) > _GREY_LEVELS:
+        raise ModelError(
+            f"The image processor {type(processor).__name__} does more than resize, crop the "
+            f"centre and normalise, so the model would get other pixels than its own. {cure}"
+        )
 
 
 def _sides(size: Any) -> int | tuple[int, int] | None:

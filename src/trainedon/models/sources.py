@@ -6,8 +6,9 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
-from trainedon.errors import InputError, UsageError
+from trainedon.errors import InputError, ModelError, UsageError
 from trainedon.models import hub
 from trainedon.models.encoder import Encoder, ModelOptions
 from trainedon.models.faults import needing_memory
@@ -33,6 +34,8 @@ def open_model(model: object, options: ModelOptions) -> Encoder:
         return model
     if isinstance(model, str | os.PathLike):
         return _open_spec(os.fspath(model), options)
+    if _is_instance(model, "peft", "PeftModel"):
+        model = _unwrap_mae(model)
     if _is_instance(model, "transformers.modeling_utils", "PreTrainedModel"):
         from trainedon.models.huggingface import open_live
 
@@ -51,6 +54,13 @@ def open_model(model: object, options: ModelOptions) -> Encoder:
     )
 
 
+def _unwrap_mae(peft_model: Any) -> Any:
+    """MAE must be run layer by layer; PEFT has put the adapters into those layers."""
+    inner = peft_model.get_base_model()
+    is_mae = getattr(getattr(inner, "config", None), "model_type", None) == "vit_mae"
+    return inner if is_mae and not peft_model.active_peft_config.is_prompt_learning else peft_model
+
+
 def _open_spec(spec: str, options: ModelOptions) -> Encoder:
     if spec.startswith(_SERVERS):
         from trainedon.models.remote import open_server
@@ -62,7 +72,7 @@ def _open_spec(spec: str, options: ModelOptions) -> Encoder:
         return _open_timm(spec.removeprefix("timm:"), options)
     path = Path(spec).expanduser()
     if path.name in _FOLDER_FILES and (path.parent / "config.json").is_file() and path.is_file():
-        path = path.parent if options.family is None else path
+        path = _folder_of(path) if options.family is None else path
     if path.is_file():
         return _open_file(path, options)
     is_folder = bool(spec) and path.is_dir()
@@ -71,9 +81,20 @@ def _open_spec(spec: str, options: ModelOptions) -> Encoder:
     return _open_named(str(path) if is_folder else spec, options)
 
 
+def _folder_of(file: Path) -> Path:
+    """The folder stands for the file, unless other weights there would be loaded instead."""
+    if file.suffix == ".bin" and any(file.parent.glob("model.safetensors*")):
+        raise ModelError(
+            f"The safetensors weights beside {file} would be loaded in its place. "
+            "Name the folder to audit those, or move them away to audit this file."
+        )
+    return file.parent
+
+
 def _open_named(name: str, options: ModelOptions) -> Encoder:
     config = hub.read_json(name, "config.json")
     if isinstance(config, dict) and "pretrained_cfg" in config:
+        hub.refuse_adapters(name)
         return _open_timm(f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}", options)
     from trainedon.models.huggingface import open_named
 
@@ -90,6 +111,7 @@ def _open_timm(name: str, options: ModelOptions) -> Encoder:
 def _open_file(path: Path, options: ModelOptions) -> Encoder:
     if cure := _OTHER_FORMATS.get(path.suffix.lower()):
         raise InputError(f"{path} cannot be opened as an encoder. {cure}")
+    hub.refuse_adapters(str(path), (one.name for one in path.parent.glob("adapter_*")))
     if path.suffix.lower() == ".onnx":
         from trainedon.models.onnx_file import OnnxEncoder
 

@@ -23,10 +23,11 @@ _CHARACTERS_PER_TOKEN = 64  # far above any real ratio; it spares tokenising a w
 class TextPreparer:
     """Keeps a text's first `max_length` tokens, special tokens included.
 
+    A `prompt` goes before each text, and is never hidden.
     Words are found without the tokenizer, so two models hide the same words under one mask.
     """
 
-    def __init__(self, tokenizer: Any, max_length: int) -> None:
+    def __init__(self, tokenizer: Any, max_length: int, prompt: str = "") -> None:
         if tokenizer.mask_token_id is None:
             raise ModelError(
                 "The tokenizer has no mask token, so this is not a masked language model. "
@@ -34,16 +35,21 @@ class TextPreparer:
             )
         self.tokenizer = tokenizer
         self.max_length = max_length
+        self.prompt = prompt
+        ids = tokenizer(prompt)["input_ids"] if prompt else []
+        # As sentence-transformers counts it: with the opening special token, without the last.
+        self.prompt_length = len(ids) - (bool(ids) and ids[-1] in tokenizer.all_special_ids)
 
     def cut_to(self, max_length: int) -> TextPreparer:
-        return TextPreparer(self.tokenizer, max_length)
+        return TextPreparer(self.tokenizer, max_length, self.prompt)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         vocabulary = repr(sorted(self.tokenizer.get_vocab().items()))
         probe = self.tokenizer("A Naïve test, 12.")["input_ids"]  # shows casing and accent rules
         digest = hashlib.sha256(f"{vocabulary}{probe}".encode()).hexdigest()
-        return {"tokenizer": digest[:32], "max_length": self.max_length}
+        prompt = {"prompt": self.prompt} if self.prompt else {}
+        return {"tokenizer": digest[:32], "max_length": self.max_length, **prompt}
 
     @unchained()
     def prepare(self, contents: Sequence[str]) -> list[Sample]:
@@ -52,7 +58,10 @@ class TextPreparer:
             return []
         try:
             batch = self.tokenizer(
-                texts, truncation=True, max_length=self.max_length, split_special_tokens=True
+                [self.prompt + text for text in texts],
+                truncation=True,
+                max_length=self.max_length,
+                split_special_tokens=True,
             )
         except Exception as error:  # noqa: BLE001
             raise ModelError(
@@ -60,9 +69,8 @@ class TextPreparer:
             ) from None
         return [self._sample(text, one) for text, one in zip(texts, batch.encodings, strict=True)]
 
-    @staticmethod
-    def _sample(text: str, encoding: Any) -> Sample:
-        ends = np.array([end for _, end in encoding.offsets], dtype=np.int64)
+    def _sample(self, text: str, encoding: Any) -> Sample:
+        ends = np.array([end for _, end in encoding.offsets], dtype=np.int64) - len(self.prompt)
         kept = text[: ends.max(initial=0)]
         starts = [word.start() for word in WORD.finditer(kept)]
         cells = np.searchsorted(starts, ends - 1, side="right") - 1

@@ -32,6 +32,11 @@ def timm_preparer(model: Any) -> ImagePreparer:
     from timm.data import resolve_model_data_config
 
     config = resolve_model_data_config(model)
+    if config["crop_mode"] not in ("center", "squash"):
+        raise ModelError(
+            f"This timm model has a crop mode that trainedon lacks ({config['crop_mode']}). "
+            "Pass a function that calls it, with the nearest --processor."
+        )
     height, width = config["input_size"][1:]
     full = (int(height / config["crop_pct"]), int(width / config["crop_pct"]))
     preparer = ImagePreparer(

@@ -22,6 +22,15 @@ def frozen_copy(module: nn.Module, device: torch.device, *, bfloat16: bool = Fal
     Weights that need no conversion are shared, not copied. With `bfloat16`, only the linear
     layers' weights take that type, for use under autocast.
     """
+    if packed := [
+        name
+        for name, weight in module.named_parameters()
+        if weight.is_meta or (type(weight) is not nn.Parameter and _is_packed(weight))
+    ]:
+        raise ModelError(
+            f"The module's weights are quantised or offloaded, so it cannot be copied for scoring: "
+            f"{list_names(packed)}. Put it in eval mode and pass a function that calls it."
+        )
     linear = {id(p) for m in module.modules() if type(m) is nn.Linear for p in m.parameters()}
     linear -= {id(m.weight) for m in module.modules() if isinstance(m, nn.Embedding)}  # tied
     copies: dict[int, Any] = {}
@@ -41,14 +50,25 @@ def frozen_copy(module: nn.Module, device: torch.device, *, bfloat16: bool = Fal
         ) from error
 
 
+def _is_packed(weight: torch.Tensor) -> bool:
+    return hasattr(weight, "quant_state") or not weight.is_floating_point()
+
+
 def fingerprint(module: nn.Module, settings: str = "", skip: Collection[str] = ()) -> str:
     """SHA-256 over `settings` and every weight's name, shape and value, but for those to `skip`."""
-    digest = hashlib.sha256(settings.encode())
+    digest = hashlib.sha256((settings + _adapters_in_use(module)).encode())
     for name, tensor in sorted(module.state_dict().items()):
         if isinstance(tensor, torch.Tensor) and name not in skip:
             digest.update(f"{name}{tuple(tensor.shape)}".encode())
             digest.update(tensor.detach().float().cpu().contiguous().numpy().reshape(-1).data)
     return digest.hexdigest()
+
+
+def _adapters_in_use(module: nn.Module) -> str:
+    """Which of a live model's PEFT adapters are on, unless that is just the default one."""
+    layers = (one for one in module.modules() if hasattr(type(one), "adapter_layer_names"))
+    states = {(one.disable_adapters, *one.active_adapters) for one in layers}  # type: ignore[misc]
+    return repr(sorted(states)) if states - {(False, "default")} else ""
 
 
 def untrained(weights: Iterable[torch.Tensor]) -> bool:

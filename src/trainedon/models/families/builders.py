@@ -11,12 +11,13 @@ import transformers
 
 from trainedon.errors import ModelError
 from trainedon.models.families.layouts import Layout
+from trainedon.models.families.records import SHARED_BIAS
 from trainedon.models.hub import refuse_missing
 from trainedon.models.pretrained import Pretrained
 
 # A file does not say how many heads share a ViT's width, nor whether its last blocks were lost.
 _HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16}
-_LAYERS = {768: 12, 1024: 24, 1280: 32}
+_LAYERS = {768: 12, 1024: 24, 1280: 32, 1408: 40}
 _SWIN_DEPTHS = {128: [2, 2, 18, 2], 192: [2, 2, 18, 2]}
 _DECODER_HEADS = {512: 16}
 _DECODER_LAYERS = {512: 8}
@@ -54,7 +55,7 @@ def _blank(architecture: str, config: dict[str, Any], **arguments: Any) -> Any:
 
 def _vit_sizes(layout: Layout) -> dict[str, Any]:
     width, _, patch, _ = layout.shape(_PATCHES)
-    heads = _HEADS.get(width)
+    heads = layout.family.heads.get(width, _HEADS.get(width))
     if layout.has(_SHARED_BIAS):
         distances, heads = layout.shape(_SHARED_BIAS)
         side = _window(distances - _CLS_DISTANCES)
@@ -79,7 +80,7 @@ def _vit_sizes(layout: Layout) -> dict[str, Any]:
 
 
 def _beit(layout: Layout) -> Any:
-    relative = layout.family.name != "cae"
+    relative = SHARED_BIAS in layout.family.signs
     scaled = any(".gamma_" in key for key in layout.leftovers())
     config = _vit_sizes(layout) | {
         "use_absolute_position_embeddings": not relative,
@@ -87,7 +88,23 @@ def _beit(layout: Layout) -> Any:
         "layer_scale_init_value": float(scaled),
         "use_mean_pooling": False,  # otherwise the last norm is skipped
     }
+    if layout.family.name == "simmim" and _decoder_layout(layout).has("0.weight"):
+        with torch.device("meta"):
+            return _VitForMaskedImageModeling(
+                transformers.BeitConfig(**config, use_mask_token=True)
+            )
     return _blank("BeitModel", config, add_pooling_layer=False)
+
+
+class _VitForMaskedImageModeling(transformers.BeitPreTrainedModel):
+    """SimMIM's ViT is BEiT's encoder under a head that restores pixels."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.beit = transformers.BeitModel(config, add_pooling_layer=False)
+        side = config.patch_size
+        restore = torch.nn.Conv2d(config.hidden_size, 3 * side**2, 1)
+        self.decoder = torch.nn.Sequential(restore, torch.nn.PixelShuffle(side))
 
 
 def _decoder_layout(layout: Layout) -> Layout:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import re
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ import torch
 
 from trainedon.errors import ModelError
 from trainedon.models import hub
+from trainedon.models.leftovers import MERGE, is_adapter
 
-# Training scripts save their settings and logs beside the weights. None of it is needed.
+# Training scripts save their settings and logs beside the weights. None of their code is needed.
 _OBJECTS = (
     "argparse.Namespace",
     "builtins.getattr",
@@ -35,13 +36,13 @@ _WRAPPERS = ("model", "state_dict", "model_state_dict", "module", "teacher", "st
 
 
 class _Inert:
-    """Stands in for a pickled class or function, and does nothing."""
+    """Stands in for a pickled class or function, and only keeps its state."""
 
     def __init__(self, *_arguments: Any) -> None:
         pass
 
-    def __setstate__(self, _state: Any) -> None:
-        pass
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
 
 
 def read_checkpoint(path: Path, *, trust_code: bool) -> Any:
@@ -67,6 +68,8 @@ def read_checkpoint(path: Path, *, trust_code: bool) -> Any:
 
 def state_dict_of(content: Any, path: Path) -> dict[str, torch.Tensor]:
     """The named weights, out of the wrappers that training scripts put around them."""
+    if found := [name for name in _tensor_names(content) if is_adapter(name)]:
+        raise ModelError(f"{path} holds an adapter's weights: {hub.list_names(found)}. {MERGE}")
     while isinstance(content, Mapping):
         wrapper = next((key for key in _WRAPPERS if isinstance(content.get(key), Mapping)), None)
         if wrapper is None:
@@ -84,3 +87,18 @@ def state_dict_of(content: Any, path: Path) -> dict[str, torch.Tensor]:
             "Give a file that holds the model's state_dict."
         )
     return weights
+
+
+def training_option(content: Any, name: str) -> Any:
+    """An option of the training script, if the file keeps those under `args`."""
+    args = content.get("args")
+    args = args if isinstance(args, Mapping) else getattr(args, "__dict__", {})
+    args = args.get("state", args)
+    return args.get(name) if isinstance(args, Mapping) else None
+
+
+def _tensor_names(content: Any, depth: int = 4) -> Iterator[str]:
+    for key, value in content.items() if depth and isinstance(content, Mapping) else ():
+        if isinstance(value, torch.Tensor):
+            yield str(key)
+        yield from (f"{key}.{name}" for name in _tensor_names(value, depth - 1))

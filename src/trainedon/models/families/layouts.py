@@ -10,8 +10,9 @@ import torch
 from torch import nn
 
 from trainedon.errors import ModelError, UsageError
-from trainedon.models.families.records import FAMILIES, Family
+from trainedon.models.families.records import FAMILIES, RECORDS, Family
 from trainedon.models.hub import list_names, refuse_missing
+from trainedon.models.leftovers import is_spare
 
 _SIZES = ("heads", "layers", "decoder_heads")
 _ALIASES = {"mixmim": "mixmae"}
@@ -73,7 +74,7 @@ class Layout:
     def _value(self, name: str) -> torch.Tensor | None:
         key = self.key(name)
         value = self.weights.get(key)
-        if value is None or value.ndim == 0:
+        if value is None or value.ndim == 0 or not value.is_floating_point():
             return None
         if ".qkv." in key and (found := _PROJECTION.search(name)):
             value = value.tensor_split(3)["qkv".index(found[1])]
@@ -91,6 +92,7 @@ class Layout:
     def refuse_extra(self, encoder: nn.Module) -> None:
         """A weight that we would leave out means that the model computes something else."""
         extra = set(self.leftovers()) - {self.key(name) for name in encoder.state_dict()}
+        extra |= {key for key in self.weights if not (key.startswith(self.prefix) or is_spare(key))}
         classifier = {self.prefix + key for key in _CLASSIFIER}
         if extra - classifier:
             raise ModelError(
@@ -107,12 +109,15 @@ class Layout:
 def find_layouts(path: str, weights: Mapping[str, torch.Tensor], named: str | None) -> list[Layout]:
     """The families that fit best. Several fit only if they compute the same from these weights."""
     if named is not None:
-        family, sizes = _parse(named)
-        layouts = [Layout(path, weights, family, one, True, sizes) for one in family.prefixes]
+        name, sizes = _parse(named)
+        records = ((family, one) for family in RECORDS for one in family.prefixes)
+        layouts = [
+            Layout(path, weights, *one, True, sizes) for one in records if one[0].name == name
+        ]
         return [max(layouts, key=_fit)]
     layouts = [
         layout
-        for family in FAMILIES.values()
+        for family in RECORDS
         for prefix in family.prefixes
         if _fit(layout := Layout(path, weights, family, prefix))[0] == len(family.signs)
     ]
@@ -123,7 +128,13 @@ def find_layouts(path: str, weights: Mapping[str, torch.Tensor], named: str | No
             "or load it in Python and pass the module."
         )
     best = max(map(_fit, layouts))
-    return [layout for layout in layouts if _fit(layout) == best]
+    layouts = [layout for layout in layouts if _fit(layout) == best]
+    if len({layout.family.colours for layout in layouts}) > 1:
+        raise ModelError(
+            f"{path} fits families that normalise their pixels differently. Give --family "
+            f"{' or '.join(layout.family.name for layout in layouts)}."
+        )
+    return layouts
 
 
 def _fit(layout: Layout) -> tuple[int, bool]:
@@ -132,14 +143,14 @@ def _fit(layout: Layout) -> tuple[int, bool]:
     return signs, any(re.match(family.telltale or "(?!)", key) for key in layout.weights)
 
 
-def _parse(named: str) -> tuple[Family, dict[str, int]]:
+def _parse(named: str) -> tuple[str, dict[str, int]]:
     name, *pairs = named.lower().replace(" ", "").split(",")
     name = re.sub(r"[-_]", "", name)
-    family = FAMILIES.get(_ALIASES.get(name, name))
+    name = _ALIASES.get(name, name)
     sizes = [re.fullmatch(rf"({'|'.join(_SIZES)})=([1-9]\d{{0,2}})", pair) for pair in pairs]
-    if family is None or not all(sizes):
+    if name not in FAMILIES or not all(sizes):
         raise UsageError(
             f"--family must be one of {', '.join(FAMILIES)}, not {named!r}. Unusual sizes may "
             "follow it, as in mae,heads=4,layers=6,decoder_heads=4."
         )
-    return family, {size[1]: int(size[2]) for size in sizes if size}
+    return name, {size[1]: int(size[2]) for size in sizes if size}

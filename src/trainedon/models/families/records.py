@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
+
+from trainedon.models.image import ImagePreparer
 
 # How a code base spells the parts of a transformers weight name, replaced in this order.
 Spelling = tuple[tuple[str, str], ...]
@@ -43,9 +46,15 @@ MM_SWIN: Spelling = (
 )
 
 
+Colours = tuple[tuple[float, ...], tuple[float, ...]]  # the mean and deviation of RGB
+IMAGENET: Colours = (ImagePreparer.mean, ImagePreparer.std)
+_HALVES: Colours = ((0.5,) * 3, (0.5,) * 3)
+_CLIP: Colours = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
+
+
 @dataclass(frozen=True)
 class Family:
-    """All ten take RGB, normalised with ImageNet's mean and deviation."""
+    """One code base's files of a method. Some methods have two."""
 
     name: str
     architecture: Literal["vit", "beit", "swin", "mixmim"]
@@ -56,15 +65,20 @@ class Family:
     unused: str = "(?!)"  # a pattern for weights under the prefix that feed no output of ours
     telltale: str | None = None  # a pattern for weights, anywhere, that only this family has
     final_norm: str | None = None  # where the last norm lies, if outside the encoder
+    heads: Mapping[int, int] = field(default_factory=dict)  # by width, where not the usual number
+    colours: Colours = IMAGENET  # for a file that does not record which it was trained with
+    other_colours: Colours = IMAGENET  # for one that records that they were not ImageNet's
 
 
 _BACKBONE = ("backbone.", "")
 _TIMM_SIGNS = ("cls_token", "blocks.0.attn.qkv.bias")
 _MM_SIGNS = ("cls_token", "layers.0.attn.qkv.bias")
-_BEIT_SIGNS = ("layers.0.attn.q_bias", "rel_pos_bias.relative_position_bias_table")
+SHARED_BIAS = "rel_pos_bias.relative_position_bias_table"
+_BEIT_SIGNS = ("layers.0.attn.q_bias", SHARED_BIAS)
+_Q_BIAS = "blocks.0.attn.q_bias"
 _FIRST_WINDOW = "layers.0.blocks.0.attn.relative_position_bias_table"
 
-_RECORDS = (
+_PAPERS = (
     Family(
         "mae",
         "vit",
@@ -75,7 +89,16 @@ _RECORDS = (
         unused="decoder_|mask_token",
         telltale="decoder_",
     ),
-    Family("cae", "beit", TIMM_VIT, ("encoder.", ""), ("blocks.0.attn.q_bias",), mask_ratio=0.5),
+    Family(
+        "cae",
+        "beit",
+        TIMM_VIT,
+        ("encoder.", ""),
+        (_Q_BIAS, "pos_embed"),
+        mask_ratio=0.5,
+        heads={192: 12, 384: 12},
+        other_colours=_HALVES,
+    ),
     Family(
         "ibot",
         "vit",
@@ -150,4 +173,42 @@ _RECORDS = (
         mask_ratio=0.5,
     ),
 )
-FAMILIES = {family.name: family for family in _RECORDS}
+FAMILIES = {family.name: family for family in _PAPERS}
+RECORDS = (
+    *_PAPERS,
+    # Three more layouts, of those methods' own authors, which the DOV4MM paper does not use.
+    Family(
+        "simmim",
+        "beit",
+        TIMM_VIT,
+        ("encoder.", ""),
+        (_Q_BIAS, SHARED_BIAS),
+        mask_ratio=0.6,
+        unused=r"mask_token|decoder\.",
+        telltale=r"decoder\.0\.",
+    ),
+    Family(
+        "beit",
+        "beit",
+        TIMM_VIT,
+        ("",),
+        (_Q_BIAS, SHARED_BIAS),
+        mask_ratio=0.4,
+        unused="mask_token|lm_head",
+        telltale="lm_head",
+        colours=_HALVES,
+        other_colours=_HALVES,
+    ),
+    Family(
+        "eva",
+        "beit",
+        TIMM_VIT,
+        ("",),
+        (_Q_BIAS, "pos_embed", "mask_token"),
+        mask_ratio=0.4,
+        unused="mask_token|lm_head",
+        heads={1408: 16},
+        colours=_CLIP,
+        other_colours=_CLIP,
+    ),
+)

@@ -21,6 +21,7 @@ from trainedon.models.words import MASKS, WithoutLiteralMasks, WordPreparer, mas
 
 _SAME = 0.02  # relative distance that rounding on a GPU stays under
 _UNMOVED = 0.1  # of the distance that masks make
+_SHORT = 24  # tokens that any server takes
 # Its rare words and signs are tokenized otherwise when a mask stands next to them.
 _AWKWARD = "Quixotic zephyrs, unbeknownst to Wrexham's (sleepy) burghers, vexed 4096 jackdaws."
 
@@ -49,9 +50,8 @@ class OpenAi(Served):
             return WithoutLiteralMasks(inner, self.mask)
 
         fit_window(self, preparer_for, length)
-        if (
-            takes_ids
-        ):  # a mask can add a token on each side, and this route would cut the end in silence
+        # A mask can add a token on each side, and this route would cut the end in silence.
+        if takes_ids:
             self.preparer = preparer_for(self.preparer.settings["max_length"] // 2)
 
     def _post(self, inputs: list[Any]) -> Any:
@@ -78,7 +78,7 @@ class OpenAi(Served):
 
     def _keeps_ids(self, local: TextPreparer) -> bool:
         """TEI decodes ids and tokenizes them again. With a default prompt, masks are then lost."""
-        (sample,) = local.prepare([_AWKWARD])
+        (sample,) = local.cut_to(min(local.max_length, _SHORT)).prepare([_AWKWARD])
         hidden = (sample.cells >= 0) & (np.arange(len(sample.cells)) % 2 == 1)
         sent = local.masked(Query(sample, hidden)).tolist()
         again = respeller(local.tokenizer)(sent)
