@@ -187,7 +187,8 @@ def test_a_transformers_image_classifier_takes_its_processor_and_label_names():
         model, TargetOptions(processor=tiny.image_processor(), knobs=Knobs(epochs=15))
     )
     images = pd.DataFrame({"image": [Image.new("RGB", (9, 20), c) for c in ("red", "blue")]})
-    rows = Rows(learner.encode(images, "image"), np.arange(2), np.arange(2))
+    (form,) = learner.forms(images, "image").values()
+    rows = Rows(form(images), np.arange(2), np.arange(2))
     learner.settle(rows.inputs, ["v", "w"])
     assert learner.classes == list("vwxyz")
     assert "--base" in learner.notes[0]

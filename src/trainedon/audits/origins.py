@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from trainedon.audits.origins_decision import decide, summarise
-from trainedon.audits.origins_rows import PROXY_ADVICE, Origins, Prepare, make_rows
+from trainedon.audits.origins_rows import PROXY_ADVICE, Origins, make_rows
 from trainedon.audits.origins_tables import Columns, read_tables
 from trainedon.cluster import connected
 from trainedon.data import TableOptions
@@ -25,7 +25,7 @@ from trainedon.results.verify import ModelSummary
 from trainedon.shadows import paper, quality
 from trainedon.shadows.gain import gain_scores
 from trainedon.shadows.knobs import Knobs
-from trainedon.shadows.learner import Learner, TargetOptions, Train
+from trainedon.shadows.learner import Form, Learner, TargetOptions, Train
 from trainedon.shadows.loading import import_function, open_target
 from trainedon.shadows.plan import make_plan
 from trainedon.shadows.references import Audit, Reference, Scores
@@ -49,7 +49,7 @@ def origins(
     alpha: float = 0.05,
     base: Any = None,
     classes: Sequence[Any] | str | None = None,
-    prepare: Prepare | None = None,
+    prepare: Form | None = None,
     processor: Any = None,
     output_kind: str | None = None,
     max_length: int | None = None,
@@ -111,6 +111,8 @@ def origins(
         train, base, _listed(classes), output_kind, processor, max_length, device, trust_code, knobs
     )
     learner = open_target(model, options)
+    learner.training_rows = knobs.training_rows or learner.training_rows
+    fingerprint = learner.fingerprint()  # before a prediction can leave anything in the model
     onward = method == "shadow" and knobs.start == "target"
     _check_knobs(learner, knobs, onward)
 
@@ -139,7 +141,7 @@ def origins(
         references=len(references),
         analyses=analyses,
         label_correlations=label_correlations(learner, queried, likely),
-        model=ModelSummary(_name(model), learner.fingerprint()),
+        model=ModelSummary(_name(model), fingerprint),
         data=data.summaries,
         seed=seed,
         settings={
@@ -195,7 +197,7 @@ def _name(value: Any) -> str:
 
 def _start(learner: Learner, data: Origins, knobs: Knobs, rng: np.random.Generator) -> Audit:
     """Run the target, and stop before any training if its outputs are of no use."""
-    plan = make_plan(data.rows.origin, data.proxy, knobs.max_rows, rng)
+    plan = make_plan(data.rows.origin, data.proxy, knobs.max_rows, rng, learner.training_rows)
     scored = data.rows.take(plan.scored)
     target = learner.predict(learner.model, scored)
     if learner.task == "values" and target.shape[1] > 1:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from trainedon.audits.origins_checks import run_checks, unconfirmed
 from trainedon.audits.origins_rows import Origins
 from trainedon.results.common import Check
 from trainedon.results.origins import Expectation
-from trainedon.shadows import quality
+from trainedon.shadows.likeness import LIKENESS
 from trainedon.shadows.references import Audit, Reference, Scores
 from trainedon.stats import ranks
 
 _WEAK = 0.2  # an audit that expects to decide a smaller share of origins says so
+_LOWEST = 0.1  # absent origins score as proxy origins do, so scoring below these proves no more
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Decision:
     table: pd.DataFrame
     expected: Expectation
     checks: list[Check]
+    withheld: Check | None  # the failed check that explains most
+    weak: bool  # whether it would decide little even if every check passed
 
 
 def decide(
@@ -39,9 +44,26 @@ def decide(
     present = ranks.transfer(
         scores.members, scores.strangers, null, found, _dilution(audit, references)
     )
-    checks = _checks(audit, references, onward)
-    trusted = all(check.passed for check in checks)
-    p_missing = ranks.rank_p_values(-queried, -present) if trusted else np.ones(len(queried))
+    # The rehearsal is the best guess of the lead that present origins have. But `missing` takes on
+    # trust only a rehearsal of the right size, and only as much of it as the least origin would get.
+    known = audit.learner.training_rows and not data.repeats_kept
+    trusted = np.array([1 / audit.plan.surplus if known else 0, 1])
+    sure, likely = ranks.supported_leads(queried, null, present, trusted)
+    lead, raised = present.mean() - null.mean(), np.maximum(queried, np.quantile(null, _LOWEST))
+    p_missing, rehearsed = (
+        ranks.rank_p_values(-raised, (1 - share) * lead - present) for share in (sure, 1)
+    )
+    present = present - (1 - likely) * lead
+
+    checks, learnt = run_checks(audit, references, scores.target, onward)
+    calls = [ranks.discoveries(p, alpha).any() for p in (p_missing, rehearsed)]
+    if sure <= trusted[0] and calls == [False, True]:
+        checks.append(unconfirmed(audit, data.repeats_kept))
+    failed = [check for check in checks if not check.passed]
+    unlike = next((check for check in failed if check.name == LIKENESS), None)
+    p_missing[learnt | bool(failed)] = 1
+    if unlike:
+        p_present[:] = 1
     table = pd.DataFrame(
         {
             "origin": data.names[~data.proxy],
@@ -56,42 +78,25 @@ def decide(
         small = pd.DataFrame(data.too_small.items(), columns=["origin", "rows"])
         table = pd.concat([table, small.assign(status="too few rows")])
     threshold = float(np.median(present) + np.median(null)) / 2
+    decided = partial(ranks.share_decided, present, null, len(queried), alpha, rng)
+    at_best = decided()
     expected = Expectation(
         auc=ranks.auc(present, null),
         accuracy=ranks.balanced_accuracy(present, null, threshold),
         threshold=threshold,
-        decided=ranks.share_decided(present, null, len(queried), alpha, rng, missing=trusted),
+        decided=0.0 if unlike else decided(missing=False) if failed else at_best,
     )
-    return Decision(
-        table.astype({"origin": str, "status": str}).reset_index(drop=True), expected, checks
-    )
+    table = table.astype({"origin": str, "status": str}).reset_index(drop=True)
+    return Decision(table, expected, checks, unlike or next(iter(failed), None), at_best < _WEAK)
 
 
 def _dilution(audit: Audit, references: list[Reference]) -> float:
     """One origin sways a model less, the more other rows it was trained on."""
-    if not references or not audit.target_rows:
+    if not references or not audit.learner.training_rows:
         return 1.0
-    trainable = audit.rows.origin[~audit.plan.fresh]
+    trainable = audit.rows.origin[audit.plan.trained]
     size = np.mean([reference.members[trainable].sum() for reference in references])
-    return min(float(size) / audit.target_rows, 1.0)
-
-
-def _checks(audit: Audit, references: list[Reference], onward: bool) -> list[Check]:
-    """`missing` rests on the references being like the target. `present` does not."""
-    if not references:
-        return []
-    unseen = [audit.fresh & ~reference.members[audit.scored.origin] for reference in references]
-    outputs = [reference.outputs for reference in references]
-    task, labels = audit.learner.task, audit.scored.labels
-    checks = [quality.resemblance(task, audit.target, outputs, unseen, labels)]
-    if onward:
-        detail = (
-            "Shadows trained onward from the target saw their origins last, and remember them "
-            "better than it does its own. So no origin is called missing, and the accuracy to "
-            "expect is too high."
-        )
-        checks.append(Check("rehearsal", False, None, detail))
-    return checks
+    return min(float(size) / audit.learner.training_rows, 1.0)
 
 
 def summarise(decision: Decision, min_rows: int) -> str:
@@ -101,9 +106,9 @@ def summarise(decision: Decision, min_rows: int) -> str:
     if small := counts.get("too few rows", 0):
         parts.append(f"{small:,} with too few rows (the minimum is {min_rows})")
     summary = f"Of {len(decision.table):,} origins: {', '.join(parts)}."
-    if decision.expected.decided < _WEAK and counts.get("unsure", 0) > counts.sum() / 2:
+    if decision.weak and counts.get("unsure", 0) > counts.sum() / 2:
         summary += (
             " This audit is weak: one origin changes this model too little to tell. "
             "An unsure origin may be present or missing."
         )
-    return summary
+    return f"{summary} {decision.withheld.detail}" if decision.withheld else summary

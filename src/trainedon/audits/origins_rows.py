@@ -5,8 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,13 @@ from trainedon.audits.origins_tables import SIDES, Table
 from trainedon.errors import InputError
 from trainedon.models.hub import list_names
 from trainedon.results.origins import TableSummary
+from trainedon.shadows.forms import choose_form
 from trainedon.shadows.labels import encode_labels
-from trainedon.shadows.learner import Learner, Rows, has_gaps
+from trainedon.shadows.learner import Form, Learner, Rows, has_gaps
 from trainedon.shadows.plan import proxies_needed
+from trainedon.shadows.repeats import find_repeats
+from trainedon.shadows.vectors import as_vectors
 
-Prepare = Callable[[pd.DataFrame], Any]
 PROXY_ADVICE = (
     "A proxy table has the query table's columns, and rows from origins that the model surely "
     "never saw: users who joined after it was trained, say, or origins that you set aside at "
@@ -38,13 +39,14 @@ class Origins:
     proxy: np.ndarray  # (G,)
     too_small: dict[str, int]  # queried origins that have too few usable rows, and how many
     summaries: dict[str, TableSummary]
+    repeats_kept: bool  # rows repeat, but are too coarse to tell copies from coincidences
 
 
 def make_rows(
     table: Table,
     learner: Learner,
     sources: dict[str, Any],
-    prepare: Prepare | None,
+    prepare: Form | None,
     *,
     min_rows: int,
     alpha: float,
@@ -54,10 +56,7 @@ def make_rows(
     _require_enough(table, min_rows, alpha)
     usable = table.usable
     features = table.features.iloc[usable].reset_index(drop=True)
-    if prepare:
-        inputs = learner.first_accepted([_prepared(prepare, features)])
-    else:
-        inputs = learner.encode(features, table.kind)
+    inputs = _inputs(features, table, learner, prepare)
     lengths = features.iloc[:, 0].str.len().to_numpy(int) if table.kind == "text" else None
     rows = Rows(inputs, np.zeros(len(usable)), usable, lengths)  # `origin` numbers rows for now
     if not prepare and table.kind is None:
@@ -66,23 +65,58 @@ def make_rows(
     _require_enough(table, min_rows, alpha)
 
     rows = rows.take(np.isin(rows.origin, table.usable))
-    index = table.index.iloc[rows.origin]
-    numbers, names = pd.factorize(index.origin.to_numpy(), sort=True)
-    hashes = _hashes(table.features.iloc[rows.origin], rows.labels, index.origin)
-    order = np.lexsort((hashes, numbers))
-    order = order[np.lexsort((rng.random(len(order)), numbers[order]))]
-    in_proxy = (index.side == "proxy").to_numpy()
+    origin = table.index.origin.iloc[rows.origin]
+    hashes = _hashes(table.features.iloc[rows.origin], rows.labels, origin)
+    order = np.lexsort((hashes, pd.factorize(origin.to_numpy(), sort=True)[0]))
+    rows, hashes = rows.take(order), hashes[order]
+    repeats_kept = _skip_repeats(rows, table, min_rows)
+    _require_enough(table, min_rows, alpha)
+
+    left = np.flatnonzero(np.isin(rows.origin, table.usable))
+    numbers, names, in_proxy = _numbered(table, rows.origin[left])
+    hashes, order = hashes[left], np.lexsort((rng.random(len(left)), numbers))
     summaries = {
         side: _summary(table, side, sources[side], hashes[in_proxy == (side == "proxy")])
         for side in SIDES
     }
     return Origins(
-        Rows(rows.inputs, rows.labels, numbers, rows.lengths).take(order),
+        replace(rows.take(left[order]), origin=numbers[order]),
         names,
         np.bincount(numbers, in_proxy) > 0,
         _too_small(table, set(names)),
         summaries,
+        repeats_kept,
     )
+
+
+def _inputs(features: pd.DataFrame, table: Table, learner: Learner, prepare: Form | None) -> Any:
+    if prepare:
+        learner.require_accepted(inputs := _prepared(prepare, features))
+        return inputs
+    index = table.index.iloc[table.usable]
+
+    def order() -> np.ndarray:
+        hashes = _hashes(features, index.label.to_numpy(), index.origin)
+        return np.unique(hashes, return_index=True)[1]
+
+    return choose_form(learner, features, table.kind, index.label.to_numpy(), order)(features)
+
+
+def _numbered(table: Table, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """These rows' origins as numbers, the names of those, and which rows are the proxy's."""
+    index = table.index.iloc[rows]
+    numbers, names = pd.factorize(index.origin.to_numpy(), sort=True)
+    return numbers, names, (index.side == "proxy").to_numpy()
+
+
+def _skip_repeats(rows: Rows, table: Table, min_rows: int) -> bool:
+    """Returns whether some had to stay."""
+    numbers, _, in_proxy = _numbered(table, rows.origin)
+    proxy = np.bincount(numbers, in_proxy) > 0
+    repeats = find_repeats(replace(rows, origin=numbers), as_vectors(rows), proxy, min_rows)
+    table.skip(rows.origin[repeats.within], "repeats a row of its origin")
+    table.skip(rows.origin[repeats.across], "another origin holds it too")
+    return repeats.natural
 
 
 def _require_disjoint(index: pd.DataFrame) -> None:
@@ -125,7 +159,7 @@ def _left_out(table: Table, side: str) -> str:
     return f" (rows left out: {'; '.join(reasons)})" if reasons else ""
 
 
-def _prepared(prepare: Prepare, features: pd.DataFrame) -> Any:
+def _prepared(prepare: Form, features: pd.DataFrame) -> Any:
     inputs = prepare(features.copy())
     if sparse.issparse(inputs):
         inputs = inputs.tocsr()

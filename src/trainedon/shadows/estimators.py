@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 from scipy.special import expit, log_softmax
@@ -21,9 +20,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from trainedon.data import Kind
 from trainedon.errors import ModelError
-from trainedon.models.hub import first_line
-from trainedon.shadows.learner import WIDEST_LAYER, Layer, Learner, Rows, Train, has_gaps
-from trainedon.shadows.pixels import pixel_layouts
+from trainedon.shadows.failures import explained
+from trainedon.shadows.fingerprint import state_fingerprint
+from trainedon.shadows.learner import WIDEST_LAYER, Form, Layer, Learner, Rows, Train, has_gaps
+from trainedon.shadows.pixels import pixel_forms
 
 _LEAST_PROBABILITY = 1e-12  # stands in for an exact 0
 _ACTIVATIONS = {
@@ -43,45 +43,31 @@ class EstimatorLearner(Learner):
         if hasattr(model, "feature_names_in_"):
             self.columns = list(model.feature_names_in_)
         self.text_columns = frozenset(_text_categories(model))
-        self.training_rows = next(filter(None, map(_rows_seen, _parts(model))), None)
+        self.training_rows = max(map(_rows_seen, _parts(model))) or None
         self.can_continue = hasattr(_last_step(model), "partial_fit")
 
     def fingerprint(self) -> str:
-        learnt = [
-            (name, value)
-            for part in _parts(self.model)
-            for name, value in sorted(vars(part).items())
-            if name.endswith("_") and isinstance(value, np.ndarray | list) and _is_numeric(value)
-        ]
-        trees = [part.tree_.threshold for part in _parts(self.model) if hasattr(part, "tree_")]
-        return str(joblib.hash((type(self.model).__name__, learnt, trees), hash_name="sha1"))
+        return state_fingerprint(self.model)
 
-    def encode(self, features: pd.DataFrame, kind: Kind | None) -> Any:
+    def forms(self, features: pd.DataFrame, kind: Kind | None) -> Mapping[str, Form]:
         if kind == "image":
-            flat = (layout.reshape(len(features), -1) for layout in pixel_layouts(features))
-            return self.first_accepted(flat)
+            return pixel_forms(features, [(False, True), (True, True)])
         if self.columns:
-            return self.first_accepted([features])
+            return {"named columns": lambda table: table}
         if kind == "text":
-            texts = features.iloc[:, 0].to_numpy(dtype=object)
-            return self.first_accepted([texts[:, None], texts])
+            return {
+                "a list of texts": lambda table: table.to_numpy(object)[:, 0],
+                "a column of texts": lambda table: table.to_numpy(object),
+            }
         if isinstance(features.iat[0, 0], np.ndarray | list):
-            return self.first_accepted([np.stack([np.ravel(cell) for cell in features.iloc[:, 0]])])
-        return self.first_accepted([features.to_numpy()])
+            return {"vectors": lambda table: np.stack(list(map(np.ravel, table.iloc[:, 0])))}
+        return {"columns": pd.DataFrame.to_numpy}
 
-    def first_accepted(self, candidates: Iterable[Any]) -> Any:
-        for inputs in candidates:
-            probe = getattr(inputs, "iloc", inputs)[np.argsort(has_gaps(inputs), stable=True)[:2]]
-            try:
-                with _quiet():
-                    self.model.predict(probe)
-                return inputs
-            except (ValueError, TypeError, AttributeError, KeyError, IndexError) as error:
-                refusal = error
-        raise ModelError(
-            f"The model refuses these features: {first_line(refusal)} Name the columns that it "
-            "was trained on with --features, in the same order."
-        ) from refusal
+    def require_accepted(self, inputs: Any) -> None:
+        probe = getattr(inputs, "iloc", inputs)[np.argsort(has_gaps(inputs), stable=True)[:2]]
+        cure = "Name the columns that it was trained on with --features, in the same order."
+        with explained("The model refuses these features", cure, probe), _quiet():
+            self.model.predict(probe)
 
     def accepts_gaps(self, inputs: Any) -> bool:
         try:
@@ -206,11 +192,6 @@ def _parts(value: Any) -> Iterator[BaseEstimator]:
             yield from _parts(item)
 
 
-def _is_numeric(value: Any) -> bool:
-    arrays = value if isinstance(value, list) else [value]
-    return all(isinstance(array, np.ndarray) and array.dtype.kind in "fiu" for array in arrays)
-
-
 def _text_categories(model: Any) -> Iterator[str]:
     """The columns that the model's encoders know as strings, such as postcodes."""
     for part in _parts(model):
@@ -231,13 +212,22 @@ def _allow_new_categories(model: Any) -> None:
             part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
 
 
-def _rows_seen(part: Any) -> int | None:
-    """The size of the training set, from wherever this kind of estimator keeps it."""
+def _rows_seen(part: Any) -> int:
+    """The rows that one part was trained on, from wherever its kind keeps them; 0 if nowhere.
+
+    A part may have seen only a sample of the training set, so the largest count is the best.
+    """
     if isinstance(part, MLPClassifier | MLPRegressor) and getattr(part, "n_iter_", 0) > 1:
-        return part.t_ // part.n_iter_ if part.t_ else None
+        return part.t_ // part.n_iter_
     if hasattr(part, "tree_"):
         return round(max(part.tree_.weighted_n_node_samples[0], part.tree_.n_node_samples[0]))
-    for name in ("n_samples_seen_", "n_samples_fit_", "shape_fit_"):
-        if hasattr(part, name):
+    if hasattr(part, "oob_scores_"):  # gradient boosting, whose every tree gets a sample
+        return round(_rows_seen(part.estimators_[0, 0]) / part.subsample)
+    if getattr(part, "_predictors", None):  # histogram gradient boosting
+        return int(part._predictors[0][0].nodes["count"][0])
+    if hasattr(part, "class_count_"):
+        return round(np.sum(part.class_count_))
+    for name in ("n_samples_seen_", "n_samples_fit_", "shape_fit_", "_n_samples"):
+        if getattr(part, name, None) is not None:
             return int(np.ravel(getattr(part, name))[0])
-    return None
+    return 0

@@ -41,8 +41,8 @@ def gain_scores(audit: Audit, rng: np.random.Generator) -> tuple[Scores, list[Re
 
 def _share(audit: Audit) -> float:
     """The share of all origins that makes a training set as large as the target's."""
-    if known := audit.target_rows:
-        return known / (~audit.plan.fresh).sum()
+    if known := audit.learner.training_rows:
+        return known / audit.plan.trained.sum()
     return audit.plan.proxy.mean() / 2
 
 

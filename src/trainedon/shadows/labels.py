@@ -13,6 +13,8 @@ from trainedon.models.hub import list_names
 from trainedon.shadows.learner import Learner
 
 _TRUTH = {"true": 1.0, "false": 0.0}
+_GAPS = ("na", "n/a", "#n/a", "null", "none", "missing", "unknown", "-", "?", ".")
+_MOST_CLASSES, _LONGEST_CLASS, _FEWEST_OF_A_CLASS = 20, 30, 10
 
 
 def encode_labels(learner: Learner, labels: Sequence[str]) -> np.ndarray:
@@ -22,9 +24,8 @@ def encode_labels(learner: Learner, labels: Sequence[str]) -> np.ndarray:
         values = np.array([_number(text) for text in distinct], dtype=np.float32)
         if not (finite := np.isfinite(values)).all():
             raise InputError(
-                f"The model predicts a number, but the labels include "
-                f"{list_names(distinct[~finite].tolist())}. Name the right column with --label, "
-                "and write numbers with a decimal point."
+                f"The model predicts a number, but {_shown(distinct, codes, ~finite)} are none. "
+                "Name the right column with --label, and write numbers with a decimal point."
             )
         return values[codes, None]
     names = [label_text(name) for name in learner.classes]
@@ -34,11 +35,20 @@ def encode_labels(learner: Learner, labels: Sequence[str]) -> np.ndarray:
     numbers = np.array([known.get(text, known.get(_number(text), -1)) for text in distinct])
     if (numbers < 0).any():
         raise InputError(
-            f"The model does not know the labels {list_names(distinct[numbers < 0].tolist(), 20)}. "
+            f"The model does not know {_shown(distinct, codes, numbers < 0)}. "
             f"Its classes are {list_names(names, 20)}. Name the right column with --label, or "
             "for a torch module list its classes in order with --classes."
         )
     return numbers[codes]
+
+
+def _shown(distinct: np.ndarray, codes: np.ndarray, wrong: np.ndarray) -> str:
+    """The wrong labels by name, but only if they are a few classes and not some rows' content."""
+    counts = np.bincount(codes)[wrong]
+    short = all(len(name) <= _LONGEST_CLASS for name in distinct[wrong])
+    if short and len(distinct) <= _MOST_CLASSES and counts.min() >= _FEWEST_OF_A_CLASS:
+        return f"the labels {list_names(distinct[wrong].tolist(), _MOST_CLASSES)}"
+    return f"the labels of {counts.sum():,} rows"
 
 
 def typed_column(cells: pd.Series) -> pd.Series:
@@ -57,9 +67,11 @@ def typed_column(cells: pd.Series) -> pd.Series:
     if not wrong:
         return pd.Series(numbers[codes], index=cells.index)
     if 2 * len(wrong) < len(distinct):
+        word = next((repr(cell) for cell in wrong if str(cell).lower() in _GAPS), "other text")
         raise InputError(
-            f"The column {cells.name!r} holds numbers, but also {wrong[0]!r}. Leave a cell empty "
-            "where its value is missing, and write numbers with a decimal point."
+            f"The column {cells.name!r} holds numbers, but also {word}, first in row "
+            f"{(cells == wrong[0]).argmax() + 1:,} (counting the query's rows, then the proxy's). "
+            "Leave a cell empty where its value is missing, and write numbers with a decimal point."
         )
     return cells.where(cells.notna(), np.nan)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,11 +14,12 @@ from scipy import sparse
 
 from trainedon.data import Kind
 from trainedon.errors import ModelError
-from trainedon.models.hub import first_line
+from trainedon.shadows.failures import explained
 from trainedon.shadows.knobs import Knobs
 
 Task = Literal["classes", "values", "tokens"]
 Train = Callable[[Any, Any, Any], Any]  # (fresh model, inputs, labels) -> None or a trained model
+Form = Callable[[pd.DataFrame], Any]  # from the feature columns to a model's inputs
 WIDEST_LAYER = 128  # units kept of a hidden layer
 
 
@@ -83,7 +85,7 @@ class Learner(ABC):
     columns: list[str] | None = None  # the features, where the model knows their names
     text_columns: frozenset[str] = frozenset()  # categories that only look like numbers
     takes: Kind | None = None  # set if the model takes only texts, or only images
-    training_rows: int | None = None  # where the model recorded it
+    training_rows: int | None = None  # where the model recorded it, or the user said
     notes: tuple[str, ...] = ()
     can_continue = True  # whether `onward` works
     jobs = -1  # how many to train at once, as joblib counts
@@ -94,12 +96,15 @@ class Learner(ABC):
         """Identifies the target."""
 
     @abstractmethod
-    def encode(self, features: pd.DataFrame, kind: Kind | None) -> Any:
-        """The model's inputs. With a `kind`, the one column holds texts or decoded images."""
+    def forms(self, features: pd.DataFrame, kind: Kind | None) -> Mapping[str, Form]:
+        """The forms that the model's inputs may have, by name, the likeliest first.
+
+        With a `kind`, the one column holds texts or decoded images.
+        """
 
     @abstractmethod
-    def first_accepted(self, candidates: Iterable[Any]) -> Any:
-        """The first form of the inputs that the model takes."""
+    def require_accepted(self, inputs: Any) -> None:
+        """Raise a `ModelError` unless the model runs on a few of these inputs."""
 
     def settle(self, inputs: Any, labels: Sequence[str]) -> None:  # noqa: B027 - optional
         """Decide `task` and `classes`, for a model that does not declare them."""
@@ -132,18 +137,22 @@ class Learner(ABC):
     def hidden(self, model: Any, rows: Rows, name: str) -> np.ndarray:
         """One layer's outputs, averaged over positions, (N, D) with D <= WIDEST_LAYER."""
 
+    def running(self, model: Any, inputs: Any) -> AbstractContextManager[None]:
+        """Explains whatever a model raises on these inputs."""
+        return explained(
+            f"{self._who(model)} fails on some rows", "Correct or remove them.", inputs
+        )
+
+    def _who(self, model: Any) -> str:
+        return "The model" if model is self.model else "A reference model"
+
     def predict(self, model: Any, rows: Rows) -> np.ndarray:
         """`outputs` as float32, refused unless every one is finite."""
-        who = "The model" if model is self.model else "A reference model"
-        try:
+        with self.running(model, rows.inputs):
             outputs = np.asarray(self.outputs(model, rows), dtype=np.float32)
-        except (ValueError, TypeError, RuntimeError, IndexError) as error:
-            raise ModelError(
-                f"{who} fails on some rows: {first_line(error)} Correct or remove those rows."
-            ) from error
         if broken := int((~np.isfinite(outputs)).any(axis=1).sum()):
             raise ModelError(
-                f"{who} returned NaN or infinity for {broken:,} of {len(rows):,} rows. Check "
-                "those rows' features, the weights, and the learning rate used in training."
+                f"{self._who(model)} returned NaN or infinity for {broken:,} of {len(rows):,} "
+                "rows. Check their features, the weights, and the learning rate used in training."
             )
         return outputs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,11 +16,13 @@ from torch.nn import functional as F
 from trainedon.data import Kind
 from trainedon.errors import InputError, ModelError
 from trainedon.models.device import pick_device
-from trainedon.models.hub import first_line, quiet
+from trainedon.models.hub import quiet
 from trainedon.models.outputs import convert_outputs
-from trainedon.models.weights import fingerprint, frozen_copy
-from trainedon.shadows.learner import WIDEST_LAYER, Layer, Learner, Rows, TargetOptions
-from trainedon.shadows.pixels import pixel_layouts
+from trainedon.models.weights import frozen_copy
+from trainedon.shadows.failures import explained
+from trainedon.shadows.fingerprint import state_fingerprint
+from trainedon.shadows.learner import WIDEST_LAYER, Form, Layer, Learner, Rows, TargetOptions
+from trainedon.shadows.pixels import pixel_forms
 from trainedon.shadows.recipe import Recipe, reinitialise, seeded, trainable_copy
 
 _LARGE = 20_000_000  # weights; beyond this, one model keeps all cores busy
@@ -42,38 +44,26 @@ class NetworkLearner(Learner):
             self.jobs, self.references = 1, 8
 
     def fingerprint(self) -> str:
-        return fingerprint(self.model)
+        return state_fingerprint(self.model)
 
-    def encode(self, features: pd.DataFrame, kind: Kind | None) -> Any:
+    def forms(self, features: pd.DataFrame, kind: Kind | None) -> Mapping[str, Form]:
         if kind == "image":
-            return self.first_accepted(_image_layouts(features))
-        nested = isinstance(features.iat[0, 0], np.ndarray | list)
-        try:
-            values = np.stack(features.iloc[:, 0].tolist()) if nested else features.to_numpy(float)
-        except (ValueError, TypeError) as error:
-            raise InputError(
-                f"A torch module takes numbers of one shape: {first_line(error)} Name numeric "
-                "columns with --features, or in Python pass `prepare` to convert them."
-            ) from error
-        ids = [values.astype(np.int64)] if (values % 1 == 0).all() else []  # for an embedding
-        return self.first_accepted([values.astype(np.float32), *ids])
+            layouts = [(True, False), (True, True), (False, False), (False, True)]
+            return pixel_forms(features, layouts)
+        forms: dict[str, Form] = {"floats": lambda table: _numbers(table).astype(np.float32)}
+        if (_numbers(features) % 1 == 0).all():  # for an embedding
+            forms["integers"] = lambda table: _numbers(table).astype(np.int64)
+        return forms
 
-    def first_accepted(self, candidates: Iterable[np.ndarray]) -> np.ndarray:
-        for inputs in candidates:
-            try:
-                with torch.no_grad():
-                    self._forward(self.model, inputs[:2])
-                return inputs
-            except (RuntimeError, ValueError, IndexError) as error:
-                refusal = error
-        raise ModelError(
-            f"The module refuses inputs of shape {inputs.shape[1:]}: {first_line(refusal)} Name "
-            "its columns in order with --features, or in Python pass `prepare`."
-        ) from refusal
+    def require_accepted(self, inputs: Any) -> None:
+        failure = f"The module refuses inputs of shape {inputs.shape[1:]}"
+        cure = "Name its columns in order with --features, or in Python pass `prepare`."
+        with explained(failure, cure, inputs[:2]), torch.no_grad():
+            self._forward(self.model, inputs[:2])
 
     def settle(self, inputs: Any, labels: Sequence[str]) -> None:
-        with torch.no_grad():
-            raw = self._forward(self.model, inputs[:256]).float().cpu()
+        with self.running(self.model, inputs), torch.no_grad():
+            raw = self._forward(self.model, inputs[: self.rows_per_pass]).float().cpu()
         self.output_kind = self.output_kind or _output_kind(raw, set(labels), self.classes)
         if self.output_kind == "values":
             self.task, self.classes = "values", None
@@ -131,7 +121,10 @@ class NetworkLearner(Learner):
         return tensor.float() if tensor.is_floating_point() else tensor
 
     def _forward(self, model: nn.Module, inputs: Any) -> Tensor:
-        return _first_tensor(model(self._tensor(inputs))).reshape(len(inputs), -1)
+        outputs = _first_tensor(model(self._tensor(inputs)))
+        if len(inputs) > 1 and outputs.shape[:1] != (len(inputs),):  # view(-1, ...) regrouped them
+            raise ValueError("it does not return one output for each input")
+        return outputs.reshape(len(inputs), -1)
 
     def _scaled(self, model: nn.Module, rows: Rows) -> Tensor:
         """Log-probabilities, or values."""
@@ -191,9 +184,10 @@ class NetworkLearner(Learner):
                 "is handed, or return one of the same architecture."
             )
         # The clone guards against an activation that works in place.
-        with part.register_forward_hook(
-            lambda _, __, out: caught.append(_first_tensor(out).clone())
-        ):
+        hook = part.register_forward_hook(
+            lambda *call: caught.append(_first_tensor(call[2]).clone())
+        )
+        with hook, self.running(model, rows.inputs):
             return self._in_batches(rows, read)
 
     def _pooled(self, values: Tensor, part: nn.Module, batch: Rows) -> Tensor:
@@ -204,11 +198,13 @@ class NetworkLearner(Learner):
         return values.mean(1)  # (N, positions, units)
 
 
-def _image_layouts(features: pd.DataFrame) -> Iterator[np.ndarray]:
-    for pixels in pixel_layouts(features):
-        planes = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
-        yield planes
-        yield planes.reshape(len(planes), -1)
+def _numbers(features: pd.DataFrame) -> np.ndarray:
+    nested = isinstance(features.iat[0, 0], np.ndarray | list)
+    cure = "Name numeric columns with --features, or in Python pass `prepare` to convert them."
+    try:
+        return np.stack(features.iloc[:, 0].tolist()) if nested else features.to_numpy(float)
+    except (ValueError, TypeError):
+        raise InputError(f"A torch module takes numbers of one shape. {cure}") from None
 
 
 def _first_tensor(output: Any) -> Tensor:

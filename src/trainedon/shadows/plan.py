@@ -18,18 +18,39 @@ class Plan:
     fold: np.ndarray  # (G,) what is learnt on proxy origins is applied to other folds
     scored: np.ndarray  # (N,) the target is scored on these rows
     fresh: np.ndarray  # (N,) the scored proxy rows that no reference trains on
+    trained: np.ndarray  # (N,) the rows that a reference gets of each of its origins
+    surplus: float  # how many times the rows that an origin may have given the target those are
 
 
-def make_plan(origin: np.ndarray, proxy: np.ndarray, most: int, rng: np.random.Generator) -> Plan:
-    """Plan for rows that are sorted by origin, and shuffled within each."""
+def make_plan(
+    origin: np.ndarray,
+    proxy: np.ndarray,
+    most: int,
+    rng: np.random.Generator,
+    target_rows: int | None = None,
+) -> Plan:
+    """Plan for rows that are sorted by origin, and shuffled within each.
+
+    A large proxy origin would sway a reference more than any origin swayed the target. So where
+    `target_rows` is known, an origin gives only as many rows as the query suggests, or as half
+    of the queried origins would need to make up the training set.
+    """
     sizes = np.bincount(origin)
     place = np.arange(len(origin)) - (np.cumsum(sizes) - sizes)[origin]
-    scored = np.minimum(_matched_sizes(sizes, proxy, rng), most)
+    matched = _matched_sizes(sizes, proxy, rng)
+    scored = np.minimum(matched, most)
     fresh = np.minimum(scored, sizes // 2) * proxy
     fold = np.zeros(len(sizes), dtype=int)
     for side in (proxy, ~proxy):
         fold[side] = rng.permutation(side.sum()) % FOLDS
-    return Plan(proxy, fold, place < scored[origin], place < fresh[origin])
+    quota, asked = sizes, np.median(sizes[~proxy])
+    if target_rows:
+        enough = 2 * target_rows / sizes[~proxy].sum()
+        quota = np.where(proxy, np.ceil(matched * max(enough, 1)), sizes)
+        asked = min(asked, target_rows / (~proxy).sum())
+    trained = (fresh[origin] <= place) & (place < (fresh + quota)[origin])
+    surplus = max(float(np.median(np.bincount(origin, trained)[proxy]) / asked), 1)
+    return Plan(proxy, fold, place < scored[origin], place < fresh[origin], trained, surplus)
 
 
 def _matched_sizes(sizes: np.ndarray, proxy: np.ndarray, rng: np.random.Generator) -> np.ndarray:

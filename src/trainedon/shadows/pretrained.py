@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ from trainedon.models import hub
 from trainedon.models.device import has_bfloat16
 from trainedon.models.text import LONGEST
 from trainedon.models.weights import fingerprint
-from trainedon.shadows.learner import Rows, TargetOptions
+from trainedon.shadows.fingerprint import state_fingerprint
+from trainedon.shadows.learner import Form, Rows, TargetOptions
 from trainedon.shadows.networks import NetworkLearner
 from trainedon.shadows.recipe import seeded
 
@@ -32,6 +34,7 @@ _HEADS = {
     "AutoModelForSequenceClassification": modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,  # noqa: E501
     "AutoModelForImageClassification": modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,
 }
+_SET_BY_SAVING = ("_name_or_path", "architectures", "dtype", "transformers_version")
 _PASSES = 3  # a masked model is scored with every third token hidden, three times over
 _TOKENS_PER_PASS = 2048  # bounds the logits, which are a vocabulary wide
 
@@ -101,10 +104,10 @@ class PretrainedLearner(NetworkLearner):
             base = self._load_base(base)
         elif base is None and self.original.config.name_or_path:
             name = self.original.config.name_or_path
-            if fingerprint(named := self._load_base(name)) != self.fingerprint():
+            if fingerprint(named := self._load_base(name)) != fingerprint(self.model):
                 base = named
                 self.notes += (f"The references start from {name}, as the model's config says.",)
-        if base is not None and fingerprint(base) == self.fingerprint():
+        if base is not None and fingerprint(base) == fingerprint(self.model):
             raise InputError("--base is the target itself. Give the model before fine-tuning.")
         if base is None and self.options.train is None:
             self.notes += (
@@ -126,7 +129,12 @@ class PretrainedLearner(NetworkLearner):
         hub.refuse_missing(name, [k for k in missing if k.startswith(body) and "pooler" not in k])
         return model
 
-    def encode(self, features: pd.DataFrame, kind: Kind | None) -> Any:
+    def fingerprint(self) -> str:
+        config = self.original.config.to_dict()
+        shaping = {key: value for key, value in config.items() if key not in _SET_BY_SAVING}
+        return fingerprint(self.model, state_fingerprint(shaping))
+
+    def forms(self, features: pd.DataFrame, kind: Kind | None) -> Mapping[str, Form]:
         if kind != self.takes:
             raise InputError(
                 f"This model takes one column of {self.takes}s, but got "
@@ -136,7 +144,11 @@ class PretrainedLearner(NetworkLearner):
         cells = features.iloc[:, 0].to_numpy(dtype=object)
         if self.takes == "text" and (cut := sum(self._is_cut(text) for text in cells)):
             self.notes += (f"{cut:,} texts were cut to their first {self.max_length} tokens.",)
-        return cells
+        return {f"{self.takes}s": lambda table: table.to_numpy(object)[:, 0]}
+
+    def require_accepted(self, inputs: Any) -> None:
+        with self.running(self.model, inputs[:2]), torch.no_grad(), hub.quiet():
+            self._forward(self.model, inputs[:2])
 
     def _is_cut(self, text: str) -> bool:
         return len(text.encode(errors="replace")) + 2 > self.max_length and (
@@ -172,10 +184,6 @@ class PretrainedLearner(NetworkLearner):
         ids[real] = np.concatenate(batch["input_ids"])
         special[real] = np.concatenate(batch["special_tokens_mask"])
         return self._tensor(ids), self._tensor(real), self._tensor(special)
-
-    def _logits(self, model: nn.Module, **inputs: Tensor) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device)):
-            return model(**inputs).logits
 
     def _forward(self, model: nn.Module, inputs: Any) -> Tensor:
         if self.takes == "image":
@@ -229,14 +237,17 @@ class LanguageLearner(PretrainedLearner):
     ) -> Tensor:
         """Of the `chosen` tokens. The head, which costs most, runs on those positions alone."""
         read = chosen if self.masked else chosen.roll(-1, dims=1)
-        sliced: list[bool] = []
+        head, sliced = model.get_output_embeddings(), []
 
         def select(_: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            sliced.append(True)
-            return (args[0][read][None], *args[1:])
+            """The head stays in float32: bfloat16 is too coarse for a logit."""
+            sliced.append(hooks.enter_context(torch.autocast(self.device.type, enabled=False)))
+            return (args[0][read][None].float(), *args[1:])
 
-        with (model.get_output_embeddings() or nn.Identity()).register_forward_pre_hook(select):
-            logits = self._logits(model, input_ids=shown, attention_mask=real.long())
+        half = head is not None and has_bfloat16(self.device)
+        with torch.autocast(self.device.type, torch.bfloat16, half), ExitStack() as hooks:
+            hooks.enter_context((head or nn.Identity()).register_forward_pre_hook(select))
+            logits = model(input_ids=shown, attention_mask=real.long()).logits
         logits = logits[0] if sliced else logits[read]
         return -F.cross_entropy(logits.float(), ids[chosen], reduction="none")
 

@@ -84,6 +84,13 @@ def resemblance(
     return Check("resemblance", passed, float(np.exp(ratios["error"].mean())), detail)
 
 
+def row_errors(task: Task, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(N,) the size of each row's error."""
+    if task == "tokens":
+        return -(outputs * (labels >= 0)).sum(1) / (labels >= 0).sum(1)
+    return np.linalg.norm(predictions(task, outputs) - truth(task, outputs, labels), axis=1)
+
+
 def _perplexity(outputs: np.ndarray, labels: np.ndarray) -> float:
     return float(np.exp(-outputs[labels >= 0].mean(dtype=float)))
 

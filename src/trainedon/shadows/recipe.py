@@ -33,12 +33,13 @@ class Recipe:
         optimizer = torch.optim.AdamW(weights, self.learning_rate, fused=True)
         steps = self.epochs * math.ceil(len(rows) / self.batch_size)
         decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)
+        foreach = weights[0].device.type == "cpu" or None  # elsewhere, torch knows what works
         model.train()
         with torch.enable_grad():
             for _ in range(self.epochs):
                 for batch in self._batches(rows):
                     loss(model, rows.take(batch)).backward()
-                    nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
+                    nn.utils.clip_grad_norm_(weights, 1.0, foreach=foreach)
                     optimizer.step()
                     optimizer.zero_grad()
                     decay.step()

@@ -15,9 +15,9 @@ from joblib import Parallel, delayed
 
 from trainedon import progress
 from trainedon.cluster import Cluster
-from trainedon.errors import ModelError, TrainedOnError
-from trainedon.models.hub import first_line
+from trainedon.errors import ModelError
 from trainedon.shadows import quality
+from trainedon.shadows.failures import explained
 from trainedon.shadows.knobs import Knobs
 from trainedon.shadows.learner import Learner, Rows
 from trainedon.shadows.plan import Plan
@@ -43,13 +43,8 @@ class Audit:
         """Which of the scored rows no reference trains on."""
         return self.plan.fresh[self.plan.scored]
 
-    @property
-    def target_rows(self) -> int | None:
-        """The size of the target's training set, where it is known."""
-        return self.knobs.training_rows or self.learner.training_rows
-
     def training_rows(self, members: np.ndarray) -> Rows:
-        return self.rows.take(members[self.rows.origin] & ~self.plan.fresh)
+        return self.rows.take(members[self.rows.origin] & self.plan.trained)
 
 
 @dataclass(frozen=True)
@@ -125,20 +120,16 @@ def _train(
     probe: Probe | None,
     keep: bool,
 ) -> tuple[np.ndarray, Any, Any]:
-    try:
+    cure = (
+        "If you passed `train`, it must work as train(model, inputs, labels); otherwise give more "
+        "proxy rows, or pass one."
+    )
+    with explained(f"Training a reference on {len(rows):,} rows failed", cure, rows.inputs):
         if epochs is None:
             model = learner.fit(rows, seed)
         else:
             model = learner.onward(learner.model, rows, epochs, seed)
-        outputs = learner.predict(model, scored)
-    except TrainedOnError:
-        raise
-    except Exception as error:
-        raise ModelError(
-            f"Training a reference on {len(rows):,} rows failed with {type(error).__name__}: "
-            f"{first_line(error)} If you passed `train`, it must work as "
-            "train(model, inputs, labels); otherwise give more proxy rows, or pass one."
-        ) from error
+    outputs = learner.predict(model, scored)
     return outputs, probe and probe(learner, model, scored, outputs), model if keep else None
 
 

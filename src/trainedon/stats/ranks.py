@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.stats import false_discovery_control
+from scipy.stats import false_discovery_control, t
 
 _FEWEST_TO_CALIBRATE = 5
 _RESAMPLES = 50
+_TAILS = t(8, scale=0.75**0.5)  # of unit variance, but less swayed by an outlier than a normal
+_SHOWN, _REFUTED = 2.5, 2.0  # log-likelihood ratios
 
 
 def rank_p_values(scores: np.ndarray, null: np.ndarray) -> np.ndarray:
@@ -61,6 +63,33 @@ def transfer(
     variance = max(members.var() + max(null.var() - strangers.var(), 0), null.var())
     stretch = np.sqrt(variance / members.var()) if members.var() else 1.0
     return null.mean() + lead + stretch * (members - members.mean())
+
+
+def supported_leads(
+    scores: np.ndarray, null: np.ndarray, present: np.ndarray, trusted: np.ndarray
+) -> np.ndarray:
+    """The share of the lead of `present` over `null` that `scores` bear out, for each `trusted`.
+
+    `scores` are fitted as a mixture of absent groups and present ones, by maximum likelihood.
+    If none stands out, either none is present or presence does not show, and the scores cannot
+    tell which. A share that is `trusted` on other grounds holds unless they refute it.
+    """
+    unit = max(null.std(), present.std() / 100) or 1.0
+    standard = np.clip((scores - null.mean()) / unit, -100, 100)
+    values, counts = np.unique(standard.round(1), return_counts=True)
+    shares = np.linspace(0, 1, 41)[:, None]
+    leads = shares * (present.mean() - null.mean()) / unit
+    spreads = np.sqrt(1 + shares**2 * max(present.var() / unit**2 - 1, 0))
+    mixes = np.r_[0, 1 / len(scores), 0.02, np.linspace(0.05, 1, 20)][:, None, None]
+    fits = []
+    for error in np.linspace(-3, 3, 13):  # of the null's mean, in standard errors
+        centred = values - error / np.sqrt(len(null))
+        ahead = _TAILS.pdf((centred - leads) / spreads) / spreads
+        fit = np.log((1 - mixes) * _TAILS.pdf(centred) + mixes * ahead) @ counts
+        fits.append(fit.max(0) - error**2 / 2)
+    worse = np.max(fits) - np.max(fits, axis=0)
+    shown = shares[worse.argmin(), 0] if worse[0] > _SHOWN else 0
+    return np.maximum(shown, trusted * (np.interp(trusted, shares[:, 0], worse) <= _REFUTED))
 
 
 def share_decided(
