@@ -52,7 +52,7 @@ def _new_folder() -> Path:
 
 def _verify(out: Path, seed: int, show: bool) -> None:
     if show:
-        _say("Training a small BERT from nothing on one part of Alice's Adventures in Wonderland.")
+        _say("Training a small text encoder on one part of Alice's Adventures in Wonderland.")
     from trainedon.demo import verify
     from trainedon.report.summary import print_summary
 

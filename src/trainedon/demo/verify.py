@@ -32,13 +32,14 @@ def split_book(seed: int) -> dict[str, list[str]]:
 
 
 def prepare(inputs: Path, seed: int) -> None:
-    """Write the three parts, and a small BERT trained from nothing on `seen` alone."""
+    """Write the three parts, and a small encoder trained from nothing on `seen` alone."""
     parts = split_book(seed)
     # The vocabulary comes from the whole book, so it says nothing about the split.
     tokenizer = word_tokenizer(sorted(text for part in parts.values() for text in part), 3000)
     with quiet():
         with seeded(seed):
-            model = MaskedWords("bert", tokenizer, width=64, depth=2)
+            # With rotary positions, so few passages are enough to learn some word order.
+            model = MaskedWords("roformer", tokenizer, width=64, depth=2, embedding_size=64)
         train(model, model, model.encode(parts["seen"]), _SCHEDULE, seed=seed)
         with staged(inputs) as stage:
             model.encoder.save_pretrained(stage / "model")
