@@ -3,7 +3,8 @@
     python -m benchmarks.calibration --data DIR --zoo DIR [--share 0.1]
 
 Each model scores its items once. Every run then draws two sets from them and goes through the
-looks, controls and verdict rules of `verify`. The built-in reference is fitted once, on all items.
+looks, controls and verdict rules of `verify`. The built-in reference is fitted once, on all items,
+and sets that differ are not compared again as the model gets them.
 """
 
 from __future__ import annotations
@@ -25,8 +26,10 @@ import trainedon
 from benchmarks.scoring import PRIVATE, print_table, rows, score_all
 from benchmarks.verdicts import PUBLIC
 from trainedon import controls
-from trainedon.audits.case import Sources, run_controls
-from trainedon.audits.evidence import SCORE
+from trainedon.audits.case import Sources
+from trainedon.audits.differences import run_controls
+from trainedon.audits.evidence import ROUGH, SCORE, columns
+from trainedon.audits.plan import ROUGHENED
 from trainedon.audits.verdict import MARGIN, judge
 from trainedon.data import decode_image, read_items
 from trainedon.results.verify import Controls, Rules
@@ -75,6 +78,9 @@ def verdicts(data: Scored, split: Split, rng: Rng, margin: float = MARGIN) -> tu
     order = rng.permutation(data.table["unit"].max() + 1)[units]
     rank = pd.Series(order).groupby(published).rank(method="dense").to_numpy()
     sizes = look_sizes(int(rank[published].max()), int(rank[~published].max()), 10**6)
+    if rough := columns(table, ROUGH):  # an audit roughens a few private texts, not all
+        known = table[rough[0]].notna().to_numpy() & ~published & (rank <= sizes[0][1])
+        table.loc[~known | (known.cumsum() > ROUGHENED), rough] = np.nan
     weights, seed = look_weights(len(sizes)), int(rng.integers(2**31))
     fine = None if data.paired else Controls(0.5, 1.0, [], 0.0, 0.0, 1.0)
     rules = Rules(
@@ -102,7 +108,9 @@ def verdicts(data: Scored, split: Split, rng: Rng, margin: float = MARGIN) -> tu
         return True, True
     difficulty = table["covariate:difficulty"].to_numpy()
     labels = published, units, np.zeros(len(units), dtype=int)
-    found = run_controls(data.description.take(chosen), difficulty, *labels, rng)
+    description = data.description.take(chosen)
+    wording = controls.builtin_reference(description, units).word_order()
+    found = run_controls(description, difficulty, wording, *labels, rng)
     rules = replace(rules, controls=found)
     return accuses(replace(rules, claim="observational")), accuses(rules)
 

@@ -26,11 +26,15 @@ def score_all(
     model: Any, sources: Sources, reference: Any = None, **settings: Any
 ) -> tuple[Case, pd.DataFrame]:
     """`verify`'s table of scores for all items that it does not set aside, with `entry`."""
-    case = open_case(sources, Settings(max_queries=10**9, **settings), [])
+    case = open_case(
+        sources, Settings(max_queries=10**9, **settings, reference=reference is not None)
+    )
     options = model_options(case.pool.kind, case.settings.knobs)
     with open_audit(case, model, reference, options, WORK / "cache") as audit:
         entries = np.setdiff1d(np.arange(len(case.pool.ids)), audit.plan.fitted)
-        (table,) = replace(audit, plan=replace(audit.plan, added=[entries])).tables()
+        roughened = len(entries) if audit.plan.roughened else 0
+        plan = replace(audit.plan, added=[entries], roughened=roughened)
+        (table,) = replace(audit, plan=plan).tables()
     entry_of = dict(zip(case.pool.ids.astype(str), range(len(case.pool.ids)), strict=True))
     return case, table.assign(entry=table["id"].map(entry_of))
 

@@ -28,7 +28,11 @@ def audit(tmp_path_factory):
 def test_json_is_alone_on_stdout_and_recheck_judges_the_folder(audit, tmp_path):
     ran = run(*audit, "--random-split", "--json", "--out", tmp_path)
     record = json.loads(ran.stdout)
-    assert (ran.exit_code, record["verdict"], record["format"]) == (0, "no-evidence", 1)
+    assert (ran.exit_code, record["verdict"], record["format"]) == (
+        0,
+        "inconclusive",
+        2,
+    )  # random weights
     assert record == json.loads((tmp_path / "result.json").read_text())
     assert run("recheck", tmp_path, "--model", *audit[1:]).exit_code == 0
 
@@ -38,8 +42,8 @@ def test_json_is_alone_on_stdout_and_recheck_judges_the_folder(audit, tmp_path):
 
 
 def test_the_summary_and_the_dry_run_are_readable(audit):
-    assert "could have been missed" in " ".join(run(*audit).stdout.replace("│", "").split())
-    assert "at most 512 queries" in run(*audit, "--dry-run").stdout
+    assert "could have missed any" in " ".join(run(*audit).stdout.replace("│", "").split())
+    assert "at most 1,232 queries" in run(*audit, "--dry-run").stdout
 
 
 @pytest.mark.parametrize(

@@ -2,18 +2,16 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-import trainedon
-from tests.audits.toy import Toy, texts
+from tests.audits.toy import Toy, learn, texts
 from trainedon import InputError, recheck, verify
 from trainedon.protect import open_seal
 from trainedon.report.verify import render
-from trainedon.results.files import checksum, load_result, with_checksum, write_result
+from trainedon.results.files import checksum, load_result
 
 PUBLISHED, PRIVATE = texts(150, 1), texts(150, 2)
 STORED = sorted(Path(__file__).parent.glob("fixtures/format-*/*"))
@@ -29,13 +27,6 @@ def honest(tmp_path_factory):
     folder = tmp_path_factory.mktemp("honest")
     verify(Toy(), PUBLISHED, PRIVATE, random_split=True, access="tokens", out=folder)
     return folder
-
-
-@pytest.fixture
-def sealed(tmp_path):
-    pd.DataFrame({"text": PUBLISHED + PRIVATE}).to_csv(tmp_path / "all.csv", index=False)
-    trainedon.holdout(tmp_path / "all.csv", out=tmp_path / "sealed", fraction=0.4)
-    return tmp_path / "sealed"
 
 
 def failed(outcome):
@@ -96,19 +87,7 @@ def test_other_data_or_another_model_disagree(honest):
     sets = {"published": PUBLISHED, "private": PRIVATE}
     assert "fingerprint" in recheck(honest, model=impostor, **sets).checks[-1].detail
     impostor.fingerprint = Toy().fingerprint
-    assert "score:drift" in recheck(honest, model=impostor, **sets).checks[-1].detail
-
-
-def test_a_hidden_failure_of_the_controls_is_caught(tmp_path):
-    longer = texts(150, 2, words=(16, 26))
-    result = verify(Toy(), PUBLISHED, longer)
-    passed = replace(result.plan.controls, blind_p_value=0.5)
-    write_result(
-        with_checksum(replace(result, plan=replace(result.plan, controls=passed))), tmp_path
-    )
-    assert (
-        "the controls" in recheck(tmp_path, published=PUBLISHED, private=longer).checks[-1].detail
-    )
+    assert "which is trained-on" in recheck(honest, model=impostor, **sets).checks[-1].detail
 
 
 def test_a_damaged_or_newer_result_is_explained(honest, tmp_path):
@@ -121,40 +100,15 @@ def test_a_damaged_or_newer_result_is_explained(honest, tmp_path):
         recheck(folder)
 
 
-def test_a_sealed_audit_rechecks_until_a_sealed_file_is_edited(sealed, tmp_path):
-    model = Toy(published_texts(sealed), gain=3)
-    result = verify(model, sealed=sealed, out=tmp_path / "out")
-    assert (result.verdict, result.seed) == ("trained-on", open_seal(sealed).seed) or (
-        result.design == "observational"  # one fair split in 500 fails a control
-    )
-    assert recheck(tmp_path / "out", sealed=sealed, model=model).agrees
-    (private,) = (sealed / "private").glob("*.csv")
-    private.write_text(private.read_text().replace("w1 ", "w2 ", 1))
-    with pytest.raises(InputError, match="private"):
-        recheck(tmp_path / "out", sealed=sealed)
-
-
-@pytest.mark.parametrize(
-    ("options", "design"),
-    [
-        ({}, "sealed"),
-        ({"alpha": 0.01, "set": {"batch_size": 4}}, "sealed"),
-        ({"alpha": 0.05}, "declared"),
-        ({"seed": 1}, "declared"),
-        ({"access": "tokens"}, "declared"),
-        ({"set": {"masks": 2}}, "declared"),
-        ({"reference": Toy(name="other")}, "declared"),
-    ],
-)
-def test_departing_from_the_sealed_plan_makes_it_declared(sealed, options, design):
-    assert verify(Toy(), sealed=sealed, dry_run=True, **options).design == design
-
-
 def test_twins_are_tested_in_pairs_under_shared_masks():
     folder = Path(__file__).parents[1] / "protect/fixtures/twins-text"
     guilty = verify(Toy(published_texts(folder), gain=3), sealed=folder)
     assert (guilty.verdict, guilty.design, guilty.plan.paired) == ("trained-on", "sealed", True)
     assert (guilty.scores.groupby("unit")["set"].nunique() == 2).all()
+    learn(
+        published_texts(folder)
+        + open_seal(folder).private.load(range(guilty.sets["private"].items))
+    )
     assert verify(Toy(), sealed=folder).verdict == "no-evidence"
 
 

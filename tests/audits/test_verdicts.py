@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from tests.audits.toy import Toy, texts
-from trainedon import verify
+from trainedon import InputError, verify
 from trainedon.audits.verdict import MARGIN, judge
 from trainedon.results.verify import Controls, Rules
 from trainedon.stats.looks import look_sizes, look_weights
@@ -36,8 +36,17 @@ def test_embeddings_count_both_ways_and_the_head_one_way():
     tokens = verify(backwards, PUBLISHED, PRIVATE, random_split=True, access="tokens")
     assert (tokens.verdict, tokens.effect < 0) == ("trained-on", True)
     head = verify(backwards, PUBLISHED, PRIVATE, random_split=True)
-    assert head.verdict == "no-evidence"
-    assert "swapped" in head.reason
+    assert (head.verdict, len(head.looks)) == ("inconclusive", 1)
+    assert "swapped" in head.reason and "unlearn" in head.reason
+
+
+def test_an_early_stop_hides_no_published_set_that_is_harder():
+    """At the first look such a gap rules out training, and is not yet clear itself."""
+    rng = np.random.default_rng(0)
+    found = [simulated(rng, 1000, 1000, -0.45, two_sided=False).verdict for _ in range(30)]
+    assert found.count("no-evidence") <= 3
+    innocent = [simulated(rng, 128, 128, 0, two_sided=False).verdict for _ in range(300)]
+    assert innocent.count("inconclusive") <= 2
 
 
 def test_an_undeclared_split_accuses_on_a_large_gap_only():
@@ -58,7 +67,7 @@ def test_sets_that_differ_get_no_verdict_whatever_the_user_says(random_split, se
     result = verify(Toy(seen), PUBLISHED, texts(300, 2, words=(16, 26)), random_split=random_split)
     assert (result.verdict, result.design) == ("inconclusive", "observational")
     assert "length" in result.reason
-    assert "holdout" in result.reason
+    assert "not yet public, `trainedon holdout`" in result.reason
 
 
 def test_strata_compare_like_with_like():
@@ -72,6 +81,22 @@ def test_strata_compare_like_with_like():
     assert guilty.verdict == "trained-on"
     easy = Toy([*published["text"][:220], *private["text"][:80]])
     assert verify(easy, published, private, stratify="source").verdict == "no-evidence"
+
+
+def test_every_look_takes_both_sets_from_the_same_strata():
+    sets = [pd.DataFrame({"text": side, "pair": range(300)}) for side in (PUBLISHED, PRIVATE)]
+    for access in ("head", "tokens"):
+        options = {"random_split": True, "stratify": "pair", "max_queries": 700, "access": access}
+        result = verify(Toy(PUBLISHED), *sets, **options)
+        assert (result.scores.groupby("stratum")["set"].nunique() == 1).sum() <= 1
+        assert (result.verdict, result.detectable_effect > 0.3) == ("trained-on", True)
+
+
+def test_strata_that_barely_overlap_give_no_verdict():
+    published = pd.DataFrame({"text": PUBLISHED, "source": ["a"] * 297 + ["b"] * 3})
+    private = pd.DataFrame({"text": PRIVATE, "source": ["b"] * 297 + ["a"] * 3})
+    with pytest.raises(InputError, match="only 6 published items"):
+        verify(Toy(PUBLISHED), published, private, stratify="source")
 
 
 def test_a_reference_adds_power():
@@ -105,7 +130,7 @@ def test_it_stops_once_any_effect_is_too_small_to_matter():
     assert (result.verdict, len(result.looks)) == ("no-evidence", 1)
 
 
-def simulated(rng, published, private, effect, scores=1, alpha=0.05):
+def simulated(rng, published, private, effect, scores=1, alpha=0.05, two_sided=True):
     sizes = look_sizes(published, private, 10**6)
     rank = np.r_[np.arange(published), np.arange(private)]
     ours = np.arange(len(rank)) < published
@@ -116,7 +141,9 @@ def simulated(rng, published, private, effect, scores=1, alpha=0.05):
     table = pd.DataFrame(columns | {"stratum": 0})
     controls = Controls(0.5, 1.0, [], 0.0, 0.01, 1.0)
     weights = look_weights(len(sizes))
-    rules = Rules(alpha, 0, sizes, weights, True, False, 0.03, MARGIN, "declared", False, controls)
+    rules = Rules(
+        alpha, 0, sizes, weights, two_sided, False, 0.03, MARGIN, "declared", False, controls
+    )
     return judge(rules, ((table[rank < np.where(ours, *size)], 0) for size in sizes))
 
 

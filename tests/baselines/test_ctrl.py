@@ -130,7 +130,7 @@ def test_recheck_agrees_and_notices_dropped_decoys(guilty, sealed, tmp_path):
     assert recheck(guilty[2], sealed=sealed).agrees
     edited = shutil.copytree(guilty[2], tmp_path / "edited")
     pd.read_parquet(edited / "scores.parquet")[:-1].to_parquet(edited / "scores.parquet")
-    assert [check.passed for check in recheck(edited).checks] == [False, False]
+    assert [check.passed for check in recheck(edited).checks] == [False] * 3
 
 
 def test_an_innocent_model_has_a_uniform_rank(sealed, tmp_path):
@@ -160,8 +160,8 @@ def test_cache_and_query_limit(sealed, tmp_path):
     first, again = Patches(), Patches()
     options = {"sealed": sealed, "alpha": 0.1, "max_queries": 400, "cache": tmp_path}
     results = [verify(model, **options) for model in (first, again)]
-    assert results[0].queries == first.asked == verify(first, **options, dry_run=True).max_queries
-    assert first.asked <= 400 and again.asked == 16  # the probes
+    assert results[0].queries == first.asked <= verify(first, **options, dry_run=True).max_queries
+    assert first.asked <= 400 and again.asked == 20  # the probes
     assert (results[1].p_value, results[1].queries) == (results[0].p_value, first.asked)
     with pytest.raises(InputError, match="needs 1,000 decoys"):
         verify(first, sealed=sealed, max_queries=400)

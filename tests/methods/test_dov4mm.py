@@ -69,7 +69,7 @@ def test_the_other_readings_are_options(knobs):
 def test_a_rerun_takes_the_decoder_from_the_cache(tmp_path):
     first, model = audit(Toy(), cache=tmp_path), Toy()
     second = audit(model, cache=tmp_path)
-    assert len(model.asked) < 20
+    assert len(model.asked) < first.queries / 10
     assert (first.effect, first.paper_p_value, first.queries) == (
         second.effect,
         second.paper_p_value,

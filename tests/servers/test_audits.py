@@ -145,5 +145,5 @@ def test_the_example_runs(tei, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["example", "texts.csv", f"tei:{tei.url}", "--random-split"])
     monkeypatch.setattr("builtins.input", lambda _: "y")
     csv_and_api.main()
-    assert "no-evidence" in capsys.readouterr().out
+    assert "inconclusive: No gap was found" in capsys.readouterr().out  # random weights
     assert (tmp_path / "audit/report.html").exists()

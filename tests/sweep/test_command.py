@@ -17,11 +17,12 @@ import trainedon
 from tests.models import tiny
 from tests.servers import front
 from tests.servers.tei import Tei
-from trainedon.audits import audit, sweep_job
+from trainedon.audits import opening, sweep_job
 from trainedon.cli.app import app
 from trainedon.models.sources import open_model
 
 PUBLISHED, PRIVATE = tiny.texts(40, seed=1), tiny.texts(40, seed=2)
+RANDOM = "inconclusive"  # what a model with random weights gets
 KEY = "sk-Zq81x7Hw"
 
 
@@ -65,7 +66,7 @@ def test_model_folders_from_first_run_to_recheck(sweep, tmp_path):
 
     save("models/a", 0)
     first = rows()
-    assert [row["verdict"] for row in first] == ["no-evidence", "failed"]
+    assert [row["verdict"] for row in first] == [RANDOM, "failed"]
     assert f'href="{first[0]["folder"]}/report.html"' in (tmp_path / "out/report.html").read_text()
     assert CliRunner().invoke(app, ["recheck", f"out/{first[0]['folder']}"]).exit_code == 0
 
@@ -74,7 +75,7 @@ def test_model_folders_from_first_run_to_recheck(sweep, tmp_path):
     save("models/a", 1)
     save("models/b", 2)
     changed = rows()
-    assert ("has changed" in changed[0]["reason"], changed[1]["verdict"]) == (True, "no-evidence")
+    assert ("has changed" in changed[0]["reason"], changed[1]["verdict"]) == (True, RANDOM)
     shutil.rmtree("models")
     assert rows() == [first[0], changed[1]]
 
@@ -87,9 +88,9 @@ def test_one_model_is_in_memory_at_a_time(tmp_path, monkeypatch):
         return encoder
 
     weights, folder = [], tiny.save(tmp_path, tiny.text_model(), tiny.tokenizer())
-    monkeypatch.setattr(audit, "open_model", watched)
+    monkeypatch.setattr(opening, "open_model", watched)
     result = trainedon.sweep(dict.fromkeys("abc", folder), PUBLISHED, PRIVATE)
-    assert result.named("no-evidence") == ["a", "b", "c"]
+    assert result.named(RANDOM) == ["a", "b", "c"]
 
 
 def test_no_audit_at_all_is_a_failure(sweep):
@@ -108,10 +109,10 @@ def test_a_server_gets_items_only_with_consent_and_its_key_shows_nowhere(
     assert (refused.exit_code, "--yes" in refused.stdout, saw_items(tei)) == (1, True, False)
 
     agreed = sweep(*models, "--yes")
-    assert (agreed.exit_code, "no-evidence" in agreed.stdout, saw_items(tei)) == (0, True, True)
+    assert (agreed.exit_code, RANDOM in agreed.stdout, saw_items(tei)) == (0, True, True)
     tei.requests.clear()
     resumed = sweep(*models)
-    assert "no-evidence" in resumed.stdout
+    assert RANDOM in resumed.stdout
     assert not [request for request in tei.requests if request.path.startswith("/embed")]
 
     def crash(_, model, *others):
@@ -119,7 +120,7 @@ def test_a_server_gets_items_only_with_consent_and_its_key_shows_nowhere(
 
     monkeypatch.setattr(sweep_job, "open_audit", crash)
     crashed = sweep(f"tei:{url}", "--yes")
-    assert "cannot parse" in crashed.stdout
+    assert "ValueError" in crashed.stdout
     assert KEY not in "".join(ran.output for ran in (refused, agreed, resumed, crashed))
     for path in tmp_path.rglob("*"):
         assert KEY not in path.name
@@ -137,7 +138,7 @@ def test_every_question_comes_before_the_first_audit(tei):
         models = [f"tei:{tei.url}", f"tei:{second.url}"]
         result = trainedon.sweep(models, PUBLISHED, PRIVATE, yes=only_the_first, access="pooled")
     assert (asked, saw_items(second)) == ([False, False], False)
-    assert result.table["verdict"].tolist() == ["no-evidence", "failed"]
+    assert result.table["verdict"].tolist() == [RANDOM, "failed"]
 
 
 def test_one_key_does_not_go_to_two_hosts(sweep, tei, monkeypatch):

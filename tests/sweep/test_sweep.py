@@ -55,7 +55,7 @@ def test_each_row_is_verify_at_a_share_of_alpha(tmp_path, capfd, monkeypatch):
             alone.queries,
         )
         assert row.p_adjusted == min(1, 4 * alone.p_value)
-    assert "out of cheese" in table.loc["broken", "reason"]
+    assert "RuntimeError" in table.loc["broken", "reason"]
     assert "no model file" in table.loc["nowhere/model.onnx", "reason"]
     assert table.loc["broken", ["p_value", "effect", "queries"]].isna().all()
     assert "for 1 of 4 models; no answer for 2" in result._repr_html_()

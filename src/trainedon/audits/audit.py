@@ -2,34 +2,56 @@
 
 from __future__ import annotations
 
-import os
+import base64
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, fields, replace
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from trainedon import progress
+from trainedon.audits import health
 from trainedon.audits.case import SIDES, Case
+from trainedon.audits.choices import claim_of, model_choices, plan_choices
+from trainedon.audits.differences import control, controlled_entries
 from trainedon.audits.evidence import SCORE
+from trainedon.audits.opening import open_reference, open_suspect
 from trainedon.audits.plan import Plan, make_plan
 from trainedon.audits.scoring import score_looks
-from trainedon.audits.verdict import MARGIN, Finding, judge
-from trainedon.errors import InputError
+from trainedon.audits.verdict import MARGIN, Finding, difference, judge
 from trainedon.folders import PathLike
-from trainedon.methods import choose_access, new_method
+from trainedon.methods import new_method
 from trainedon.methods.base import Method, PaperTest
 from trainedon.models.cache import Cache
 from trainedon.models.encoder import Encoder, ModelOptions
-from trainedon.models.sources import open_model
+from trainedon.models.shown import as_shown
 from trainedon.models.suspect import Suspect
-from trainedon.results.common import FORMAT, Check, versions
+from trainedon.results.common import Check, versions
 from trainedon.results.files import with_checksum
-from trainedon.results.verify import ModelSummary, Preview, Rules, SetSummary, VerifyResult
+from trainedon.results.verify import (
+    WORDING,
+    Choice,
+    Controls,
+    Design,
+    Health,
+    ModelSummary,
+    Preview,
+    Rules,
+    SetSummary,
+    VerifyResult,
+)
 from trainedon.stats.looks import look_weights
+
+_EFFECTS = {
+    "changed": "The seal did not fix {}, so the design counts as declared.",
+    "needed": "The model does not run without {}, which was the auditor's choice.",
+    "default": "{} changes nothing in the sealed audit.",
+    "stricter": "{} is stricter than the seal's.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,44 +61,76 @@ class Audit:
     method: Method
     reference: Method | None
     plan: Plan
+    choices: list[Choice]
+
+    @property
+    def claim(self) -> Design:
+        return claim_of(self.case, self.choices)
+
+    @cached_property
+    def controls(self) -> Controls | None:
+        """Sets that differ are compared again as the model gets them, which is what counts."""
+        case, (_, found) = self.case, self.case.controlled
+        if found is None or not self._differ_as_given():
+            return found
+        preparer = self.method.suspect.encoder.preparer
+        _, seen = control(
+            case.pool,
+            case.settings.seed,
+            shown=lambda some: as_shown(preparer, case.pool.load(some)),
+        )
+        if seen is None or difference(seen, self.claim):
+            return found
+        return replace(seen, unseen=found.differing or ["their wording"])
+
+    def _differ_as_given(self) -> bool:
+        return self.case.format > 1 and bool(difference(self.case.controlled[1], self.claim))
 
     def preview(self) -> Preview:
         encoders = [each.suspect.encoder for each in (self.method, self.reference) if each]
+        host = " and ".join(dict.fromkeys(one.host for one in encoders if one.host)) or None
+        guarded = host is not None and not self.case.settings.send_anyway
         return Preview(
             model=encoders[0].name,
-            host=" and ".join(dict.fromkeys(one.host for one in encoders if one.host)) or None,
+            host=host,
             method=self.case.settings.method,
             access=self.method.suspect.access,
-            design=self.case.claim,
+            design=self.claim,
             items=dict(zip(SIDES, self.case.pool.usable, strict=True)),
             fitted=len(self.plan.fitted),
             looks=[(*size, n) for size, n in zip(self.plan.sizes, self.plan.queries, strict=True)],
-            max_queries=self.plan.queries[-1],
-            notes=[*self.case.notes, *self.plan.notes],
+            max_queries=self.plan.queries[-1] + self.plan.spare,
+            notes=self._notes(),
+            ruled_out=difference(self.controls, self.claim) if guarded else None,
         )
 
     def item_ids(self) -> np.ndarray:
         """Every item that the audit can load, in the order that it would."""
-        return self.case.pool.ids[np.concatenate([self.plan.fitted, *self.plan.added])]
+        again = [controlled_entries(self.case.pool)] * self._differ_as_given()
+        return self.case.pool.ids[np.concatenate([*again, self.plan.fitted, *self.plan.added])]
 
     def tables(self) -> Iterator[pd.DataFrame]:
         return score_looks(self.case, self.plan, self.method, self.reference)
 
     def run(self, started: float) -> VerifyResult:
         """`started` is the `time.perf_counter()` at which the user's call began."""
-        case, suspect, rules = self.case, self.method.suspect, self._rules()
+        case, suspect, rules = self.case, self.method.suspect, self.rules()
         finding = self._judge(rules, ((table, suspect.queries) for table in self.tables()))
-        paper = self._paper_test(finding.scores)
-        for each in filter(None, (self.method, self.reference)):
-            each.suspect.finish()
+        paper, vitals = self._paper_test(finding.scores), None
         if finding.verdict == "no-evidence":
             suspect.require_steady()
+            if case.format > 1:
+                vitals = self._health(finding.scores)
+                finding = health.with_health(finding, vitals, case.pool.kind)
+        for each in filter(None, (self.method, self.reference)):
+            each.suspect.finish()
 
         found = {field.name: getattr(finding, field.name) for field in fields(finding)}
         found["checks"] = [*finding.checks, *case.checks(), _probe_check(suspect)]
+        token, stamp = (case.seal.token, case.seal.stamp) if case.seal else (None, None)
         result = VerifyResult(
             **found,
-            format=FORMAT,
+            format=case.format,
             alpha=rules.alpha,
             queries=suspect.queries,
             method=case.settings.method,
@@ -85,16 +139,21 @@ class Audit:
             paper_draws=paper.draws if paper else None,
             kind=case.pool.kind,
             two_sided=rules.two_sided,
-            notes=[*case.notes, *self.plan.notes, *self._limit_note(len(finding.looks), found)],
+            notes=[*self._notes(), *self._limit_note(len(finding.looks), found)],
             sets=self._sets(finding.scores),
             model=_summary(suspect.encoder),
             reference=_summary(self.reference.suspect.encoder) if self.reference else None,
-            seal=case.seal,
+            seal=case.digest,
             seed=rules.seed,
             settings=self._settings(),
             versions=versions(),
             seconds=round(time.perf_counter() - started, 2),
             plan=rules,
+            health=vitals,
+            date=datetime.now(UTC).isoformat(timespec="seconds"),
+            seal_date=stamp.date if stamp else None,
+            timestamp=base64.b64encode(token).decode() if token else None,
+            wording=WORDING,
         )
         return with_checksum(result)
 
@@ -108,7 +167,7 @@ class Audit:
             for side, rows in enumerate(sides)
         }
 
-    def _rules(self) -> Rules:
+    def rules(self) -> Rules:
         settings = self.case.settings
         return Rules(
             alpha=settings.alpha,
@@ -119,19 +178,41 @@ class Audit:
             paired=self.case.pool.paired,
             min_effect=float(settings.min_effect),
             margin=MARGIN,
-            claim=self.case.claim,
+            claim=self.claim,
             clean_reference=settings.clean_reference,
-            controls=self.case.controlled[1],
+            controls=self.controls,
+            choices=self.choices,
+            format=self.case.format,
         )
+
+    def _notes(self) -> list[str]:
+        chosen = [
+            _EFFECTS[one.effect].format(f"{one.option} {one.value}".strip()) for one in self.choices
+        ]
+        return [*chosen, *self.case.notes, *self.plan.notes]
+
+    def _entries(self, rows: pd.DataFrame) -> np.ndarray:
+        """The pool's entry for one row of each unit."""
+        ids = self.case.pool.ids
+        entry_of = {ids[entry].decode(): entry for entry in np.concatenate(self.plan.added)}
+        return np.array([entry_of[one] for one in rows.drop_duplicates("unit")["id"]])
+
+    def _spare(self) -> int:
+        overrun = max(self.method.suspect.queries - self.plan.queries[-1], 0)
+        return self.plan.spare - overrun
+
+    def _health(self, scores: pd.DataFrame) -> Health:
+        items = self.case.items(self._entries(scores.sort_values("unit"))[: health.ITEMS])
+        recorded = scores.set_index("id")[[SCORE + name for name in self.method.names]]
+        return health.measure_health(self.method, items, recorded, self._spare())
 
     def _paper_test(self, scores: pd.DataFrame) -> PaperTest | None:
         if self.case.settings.method == "auto":
             return None
-        pool, sides = self.case.pool, []
-        entry_of = {pool.ids[entry].decode(): entry for entry in np.concatenate(self.plan.added)}
+        sides = []
         for name in SIDES:
             rows = scores[scores["set"] == name].drop_duplicates("unit")
-            items = self.case.items(np.array([entry_of[one] for one in rows["id"]]))
+            items = self.case.items(self._entries(rows))
             sides.append((items, rows[[SCORE + one for one in self.method.names]].to_numpy()))
         paper = self.method.paper_test(self.case.items(self.plan.fitted), sides)
         self.method.suspect.check()
@@ -159,6 +240,7 @@ class Audit:
             "output_kind": options.output_kind,
             "max_length": options.max_length,
             "family": options.family,
+            "random_split": sources.random_split,
             "precision": encoder.precision,
             "preprocessing": encoder.preparer.settings,
         }
@@ -169,48 +251,27 @@ def open_audit(
     case: Case, model: object, reference: object, options: ModelOptions, cache: PathLike | None
 ) -> Iterator[Audit]:
     """Open the models and plan the audit. No item has reached a model when it is yielded."""
-    settings, knobs = case.settings, case.settings.method_knobs
+    settings, choices = case.settings, plan_choices(case) + model_choices(case, model, options)
     with ExitStack() as stack:
-        store = None if cache is None else Cache(cache)
-        if store is not None:
-            stack.callback(store.close)
-
-        def opened(source: object, options: ModelOptions, most: str) -> Suspect:
-            with progress.task("Opening the model"):
-                encoder = open_model(source, options)
-            if encoder is not source:
-                stack.callback(encoder.close)
-            return Suspect(encoder, options, choose_access(encoder, settings.method, most), store)
-
-        suspect = opened(model, options, settings.access)
-        method, second = new_method(settings.method, suspect, knobs, settings.seed), None
+        store = None if cache is None else stack.enter_context(closing(Cache(cache)))
+        opened = open_suspect(model, options, settings.method, settings.access, store)
+        suspect, second = stack.enter_context(opened), None
+        method = new_method(settings.method, suspect, settings.method_knobs, settings.seed)
         if reference is not None:
-            theirs = _open_reference(reference, options, suspect, opened)
-            # Equal knobs give equal masks, which is what makes a reference's scores comparable.
-            shared = asdict(method.knobs) if theirs.access == suspect.access else {}
-            second = new_method(settings.method, theirs, shared, settings.seed)
-        if case.family is None:
-            yield Audit(case, options, method, second, make_plan(case, method, second))
-        else:
-            from trainedon.audits.ctrl import plan_triggers  # which builds on `Audit`
-
-            yield plan_triggers(case, options, method, case.family)
+            second = stack.enter_context(
+                open_reference(reference, options, settings, method, store)
+            )
+        yield plan_audit(case, options, method, second, choices)
 
 
-def _open_reference(
-    source: object, options: ModelOptions, suspect: Suspect, opened: Any
-) -> Suspect:
-    """Options that describe the suspect's files or server say nothing about the reference."""
-    own = replace(options, output_kind=None, family=None, served_name=None)
-    if isinstance(source, str | os.PathLike):  # a live one has no tokenizer but the given
-        own = replace(own, processor=None)
-    theirs: Suspect = opened(source, own, "auto" if suspect.access == "head" else suspect.access)
-    if theirs.encoder.fingerprint == suspect.encoder.fingerprint:
-        raise InputError(
-            "The reference is the suspect itself, which would cancel any effect. Give --reference "
-            "a model that saw neither set, or leave it out."
-        )
-    return theirs
+def plan_audit(
+    case: Case, options: ModelOptions, method: Method, second: Method | None, choices: list[Choice]
+) -> Audit:
+    if case.family is None:
+        return Audit(case, options, method, second, make_plan(case, method, second), choices)
+    from trainedon.audits.ctrl import plan_triggers  # which builds on `Audit`
+
+    return plan_triggers(case, options, method, case.family, choices)
 
 
 def _summary(encoder: Encoder) -> ModelSummary:
@@ -224,4 +285,6 @@ def _probe_check(suspect: Suspect) -> Check:
         if moved < 1e-4
         else f"Answers to fixed inputs jittered by {moved:.2%} of their spread, and did not drift."
     )
+    if suspect.one_by_one:
+        detail += " The model mixes up the replies to a batch, so each input was sent alone."
     return Check("probe", True, moved, detail)

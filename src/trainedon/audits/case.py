@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from trainedon import controls, progress
+from trainedon import controls
+from trainedon.audits.differences import control
 from trainedon.audits.settings import Settings
 from trainedon.data import MOST_DECODED, TableOptions, read_items
 from trainedon.data.pool import COPY, Pool, pool_sets
@@ -17,15 +18,14 @@ from trainedon.data.triggers import Family
 from trainedon.errors import InputError, UsageError
 from trainedon.folders import PathLike
 from trainedon.methods.base import Items
-from trainedon.models.masks import keyed_rng
+from trainedon.protect import open_seal
+from trainedon.protect.timestamp import Timestamp, read_token
 from trainedon.results.common import Check
-from trainedon.results.verify import Controls, Design, SetSummary
-from trainedon.stats.adjust import unit_means
+from trainedon.results.defaults import LEAST_ALPHA, MOST_ALPHA
+from trainedon.results.verify import FORMAT, Controls, SetSummary
 from trainedon.stats.looks import FEWEST
-from trainedon.stats.permutation import permutation_p_value, two_sample_gap
 
 SIDES = ("published", "private")
-_CONTROLLED = 5_000  # items a side that the controls look at
 _LISTED = 100
 _UNEQUAL_LOSS = 0.05
 
@@ -55,15 +55,28 @@ class Sources:
             )
 
 
+@dataclass(frozen=True)
+class Seal:
+    digest: str
+    settings: Settings  # of the audit that it fixed
+    method_version: int | None  # None in a seal that is older than result format 2
+    token: bytes | None
+    stamp: Timestamp | None
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     pool: Pool
     sources: Sources
     settings: Settings
-    claim: Design
-    seal: str | None
+    seal: Seal | None
     notes: list[str]
     family: Family | None = None  # of the trigger, if `mark --scheme ctrl` made the seal
+    format: int = FORMAT  # whose rules apply; only `recheck` asks for earlier ones
+
+    @property
+    def digest(self) -> str | None:
+        return self.seal.digest if self.seal else None
 
     def items(self, entries: np.ndarray) -> Items:
         """These entries of the pool, without their labels."""
@@ -77,17 +90,7 @@ class Case:
     @cached_property
     def controlled(self) -> tuple[controls.Reference, Controls | None]:
         """The built-in reference and what the controls find. Twins need no controls."""
-        pool = self.pool
-        sizes = np.bincount(pool.units)
-        entries = pool.entries(*(side[sizes[side].cumsum() <= _CONTROLLED] for side in pool.sides))
-        with progress.task("Running the controls"):
-            description = controls.describe(pool.kind, pool.load, entries, pool.storage(entries))
-            reference = controls.builtin_reference(description, pool.units[entries])
-            if pool.paired:
-                return reference, None
-            labels = pool.published[entries], pool.units[entries], pool.strata[entries]
-            rng = keyed_rng(self.settings.seed, "controls")
-            return reference, run_controls(description, reference.difficulty, *labels, rng)
+        return control(self.pool, self.settings.seed, with_order=self.format > 1)
 
     def checks(self) -> list[Check]:
         """The controls that were settled when the sets were read."""
@@ -100,7 +103,7 @@ class Case:
         )
         checks = [] if self.pool.paired else [Check("copies", True, sum(copies), detail)]
         if self.seal is not None:
-            checks.append(Check("seal", True, None, "Both sets and the split match the seal."))
+            checks.append(seal_check(self.seal.stamp))
         return checks
 
     def summary(self, side: int, tested: int, truncated: int) -> SetSummary:
@@ -116,10 +119,23 @@ class Case:
         )
 
 
-def open_case(sources: Sources, settings: Settings, own_choices: list[str]) -> Case:
-    """Read and pool both sets. `own_choices` names options that no seal could have fixed."""
-    claim: Design = "declared" if sources.random_split else "observational"
-    seal, pairs, family, notes = None, None, None, []
+def seal_check(stamp: Timestamp | None) -> Check:
+    dated = (
+        "It holds no timestamp, so ask for proof of its date."
+        if stamp is None
+        else f"It was dated {stamp.date} by an authority that names itself {stamp.authority!r}."
+    )
+    detail = (
+        "Both sets and the split match the seal. An owner could draw again until a model is "
+        "accused, so a seal counts only if a third party dated it before the model was made. "
+        + dated
+    )
+    return Check("seal", True, None, detail)
+
+
+def open_case(sources: Sources, settings: Settings) -> Case:
+    """Read and pool both sets."""
+    seal, pairs, family = None, None, None
     if sources.sealed is None:
         settings = settings.completed({})
         reading = {"column": sources.column, "group": sources.group, "stratify": sources.stratify}
@@ -128,57 +144,31 @@ def open_case(sources: Sources, settings: Settings, own_choices: list[str]) -> C
             for name, data in zip(SIDES, (sources.published, sources.private), strict=True)
         )
     else:
-        from trainedon.protect import open_seal
-
         sealed = open_seal(sources.sealed)
-        family = sealed.family
-        plan = {"seed": sealed.seed, "alpha": sealed.alpha, **sealed.plan}
-        if changed := settings.overrides(plan) + own_choices:
-            notes.append(
-                f"The seal did not fix {', '.join(changed)} as used here, so the design counts "
-                "as declared."
-            )
-        claim, settings = "declared" if changed else "sealed", settings.completed(plan)
-        published, private, pairs, seal = (
-            sealed.published,
-            sealed.private,
-            sealed.pairs,
-            sealed.digest,
-        )
-    _require_matching(settings.method, family, own_choices)
+        alpha = min(max(sealed.alpha, LEAST_ALPHA), MOST_ALPHA)
+        plan = {"seed": sealed.seed, "alpha": alpha, **sealed.plan}
+        version, settings = plan.pop("method_version", None), settings.completed(plan)
+        stamp = None if sealed.token is None else read_token(sealed.token, sealed.digest)
+        seal = Seal(sealed.digest, Settings().completed(plan), version, sealed.token, stamp)
+        published, private = sealed.published, sealed.private
+        pairs, family = sealed.pairs, sealed.family
+    _require_matching(settings, family)
     settings = replace(settings, seed=int(settings.seed), alpha=float(settings.alpha))
     pool = pool_sets(published, private, settings.seed, pairs)
     _require_enough(pool)
-    notes += [*published.notes, *private.notes, *_unequal_losses(pool)]
-    return Case(pool, sources, settings, claim, seal, list(dict.fromkeys(notes)), family)
+    notes = [*published.notes, *private.notes, *_unequal_losses(pool)]
+    return Case(pool, sources, settings, seal, list(dict.fromkeys(notes)), family)
 
 
-def _require_matching(method: str, family: Family | None, own_choices: list[str]) -> None:
+def _require_matching(settings: Settings, family: Family | None) -> None:
     """Marked images differ from their originals for any model, so no test of items is valid."""
-    if family is None and method == "ctrl":
+    if family is None and settings.method == "ctrl":
         raise UsageError("--method ctrl needs --sealed with the output of `mark --scheme ctrl`.")
-    if family is not None and (method != "ctrl" or "--reference" in own_choices):
+    if family is not None and (settings.method != "ctrl" or settings.reference):
         raise UsageError(
             "This seal holds a CTRL trigger, which only its own test can judge. Leave out "
             "--method and --reference."
         )
-
-
-def run_controls(
-    description: controls.Description,
-    difficulty: np.ndarray,
-    published: np.ndarray,
-    units: np.ndarray,
-    strata: np.ndarray,
-    rng: np.random.Generator,
-) -> Controls:
-    """Do the sets differ to a blind classifier, or to the built-in reference?"""
-    blind = controls.blind_test(description, published, units, strata, rng)
-    means, rows = unit_means(difficulty, units)
-    labels = published[rows], strata[rows]
-    gap = two_sample_gap(means, *labels)
-    p_value = permutation_p_value(means, *labels, two_sided=True, smallest=0.005, rng=rng)
-    return Controls(blind.auc, blind.p_value, blind.differing, gap.effect, gap.error, p_value)
 
 
 def _require_enough(pool: Pool) -> None:

@@ -15,11 +15,12 @@ import numpy as np
 import pandas as pd
 
 from trainedon import progress
+from trainedon.audits import health
 from trainedon.audits.audit import Audit
 from trainedon.audits.case import SIDES, Case
 from trainedon.audits.evidence import SCORE
-from trainedon.audits.plan import Plan
-from trainedon.audits.verdict import Finding
+from trainedon.audits.plan import Plan, reserve, spare
+from trainedon.audits.verdict import Finding, dating
 from trainedon.data.triggers import Family
 from trainedon.errors import InputError, ModelError
 from trainedon.methods.base import Items, Method, PaperTest
@@ -28,7 +29,7 @@ from trainedon.models import probe
 from trainedon.models.encoder import ModelOptions
 from trainedon.models.masks import keyed_rng
 from trainedon.report.words import probability
-from trainedon.results.verify import Look, Rules, SetSummary, Verdict
+from trainedon.results.verify import Choice, Health, Look, Rules, SetSummary, Verdict
 from trainedon.stats.looks import POWER
 from trainedon.stats.ranks import rank_p_values
 
@@ -87,25 +88,31 @@ class TriggerAudit(Audit):
         self.method.suspect.check()
         return paper
 
+    def _health(self, scores: pd.DataFrame) -> Health:
+        entries = self._pairs()
+        originals = self.case.items(entries[~self.case.pool.published[entries]][: health.ITEMS])
+        return health.measure_health(self.method, originals, pd.DataFrame(), self._spare())
+
     def _sets(self, scores: pd.DataFrame) -> dict[str, SetSummary]:
         return {name: self.case.summary(side, self.compared, 0) for side, name in enumerate(SIDES)}
 
 
 def plan_triggers(
-    case: Case, options: ModelOptions, method: Method, family: Family
+    case: Case, options: ModelOptions, method: Method, family: Family, choices: list[Choice]
 ) -> TriggerAudit:
     assert isinstance(method, Ctrl)  # `open_case` allows such a seal no other
     decoys, originals = decoys_for(case.settings.alpha), case.pool.sets[1]
     compared = min(max(method.knobs.compared, 3), len(case.pool.sides[0]))
     fixed = method.suspect.queries + _PROBES * probe.QUERIES + 2 * compared
     limit, each = case.settings.max_queries or method.default_budget, 2 + decoys
+    reserved = reserve(case, limit) * (case.format > 1)
     wanted = min(method.knobs.images, len(originals))
-    count = min(wanted, (limit - fixed) // each)
+    count = min(wanted, (limit - fixed - reserved) // each)
     if count < 1:
         raise InputError(
             f"--alpha {case.settings.alpha:g} needs {decoys:,} decoys. Raise --max-queries (now "
-            f"{limit:,}); {fixed + each:,} is the least that can work, and "
-            f"{fixed + wanted * each:,} is far better."
+            f"{limit:,}); {fixed + each + reserve(case, None):,} is enough, and "
+            f"{fixed + wanted * each + reserve(case, None):,} is far better."
         )
     method.aim(family, 1 + decoys)
     # The pool's order depends on the marked images, and so on the trigger. This one does not.
@@ -114,8 +121,11 @@ def plan_triggers(
     images = Items(ids, ids, lambda some: originals.load(rows[list(some)].tolist()))
     note = f"The published trigger and {decoys:,} decoys are each tried on {count} unmarked images."
     nothing = np.empty(0, dtype=int)
-    plan = Plan(nothing, [], [(1, decoys)], [fixed + count * each], count < wanted, (note,))
-    return TriggerAudit(case, options, method, None, plan, family, images, compared)
+    cost = fixed + count * each
+    plan = Plan(
+        nothing, [], [(1, decoys)], [cost], count < wanted, (note,), spare(case, limit, cost)
+    )
+    return TriggerAudit(case, options, method, None, plan, choices, family, images, compared)
 
 
 def rank(rules: Rules, tables: Iterable[tuple[pd.DataFrame, int]]) -> Finding:
@@ -141,7 +151,8 @@ def rank(rules: Rules, tables: Iterable[tuple[pd.DataFrame, int]]) -> Finding:
     )
     verdict: Verdict = "trained-on" if p_value <= rules.alpha else "no-evidence"
     reasons = {
-        "trained-on": f"The model reacts to the published trigger in particular: {place}.",
+        "trained-on": f"The model reacts to the published trigger in particular: {place}."
+        + dating(rules.claim),
         "no-evidence": f"The model does not single out the published trigger: {place}.",
     }
     return Finding(

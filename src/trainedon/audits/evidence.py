@@ -19,7 +19,8 @@ from trainedon.stats.permutation import (
     two_sample_gap,
 )
 
-SCORE, REFERENCE, COVARIATE = "score:", "reference:", "covariate:"  # prefixes of columns
+# Prefixes of columns.
+SCORE, REFERENCE, COVARIATE, ROUGH = "score:", "reference:", "covariate:", "rough:"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,18 @@ class Evidence:
 
 def columns(table: pd.DataFrame, prefix: str) -> list[str]:
     return [name for name in table.columns if name.startswith(prefix)]
+
+
+def response_to_clumsiness(table: pd.DataFrame, column: str) -> float:
+    """The effect that this score would show if all of one set's long words were out of place."""
+    raw = table[column].to_numpy(dtype=float)
+    shifts = table[ROUGH + column.removeprefix(SCORE)].to_numpy(dtype=float) - raw
+    values = adjusted(raw, table[columns(table, COVARIATE)].to_numpy(dtype=float))
+    means, rows = unit_means(values, table["unit"].to_numpy())
+    labels = (table["set"] == "published").to_numpy()[rows], table["stratum"].to_numpy()[rows]
+    spread = two_sample_gap(means, *labels).spread * np.mean(values * raw)  # in the raw units
+    shifts = shifts[np.isfinite(shifts)]
+    return float(abs(shifts.mean()) / spread) if len(shifts) and spread > 0 else 0.0
 
 
 def weigh(

@@ -18,6 +18,7 @@ from trainedon.cluster import connected
 from trainedon.data import TableOptions
 from trainedon.errors import InputError, ModelError, UsageError
 from trainedon.folders import PathLike, require_free, staged
+from trainedon.models.faults import unchained
 from trainedon.results.common import FORMAT, versions, with_knobs
 from trainedon.results.files import RECORD, REPORT, SCORES
 from trainedon.results.origins import Analysis, OriginsResult
@@ -36,6 +37,7 @@ _TABLE = "origins.csv"
 _ORIGINS_STUDIED = 120  # by `auto`, which only plots the paper's analyses
 
 
+@unchained()
 def origins(
     model: Any,
     *,

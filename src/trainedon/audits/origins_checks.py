@@ -35,7 +35,7 @@ def run_checks(
     checks = [
         resemblance,
         likeness(audit, hardness, in_doubt=not resemblance.passed),
-        *_trained_on(int(odd.sum()), len(odd), int(proxy.sum())),
+        *_overlooked(int(odd.sum()), len(odd), int(proxy.sum())),
     ]
     if onward:
         detail = (
@@ -54,15 +54,15 @@ def _errors(audit: Audit, outputs: np.ndarray) -> np.ndarray:
     return np.bincount(rows.origin, errors) / np.bincount(rows.origin)
 
 
-def _trained_on(odd: int, queried: int, proxies: int) -> list[Check]:
+def _overlooked(odd: int, queried: int, proxies: int) -> list[Check]:
     """Scores are made for fresh rows, and can turn upside down on rows that were trained on."""
     p_value = float(betabinom.sf(odd - 1, queried, 1, proxies))
     detail = (
         f"The model fits {odd:,} queried origins better than any proxy origin, yet they score "
-        "low: their rows seem to be training rows. So no origin is called missing, and the scores "
-        "may mislead. Query rows that the model was not trained on."
+        "low, as happens when their rows were trained on. So no origin is called missing, and the "
+        "scores may mislead. Query rows that the model was not trained on, with --method auto."
     )
-    return [Check("fresh rows", False, p_value, detail)] if p_value <= _LEVEL else []
+    return [Check("scores", False, p_value, detail)] if p_value <= _LEVEL else []
 
 
 def unconfirmed(audit: Audit, repeats_kept: bool) -> Check:

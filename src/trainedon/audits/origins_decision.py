@@ -44,8 +44,8 @@ def decide(
     present = ranks.transfer(
         scores.members, scores.strangers, null, found, _dilution(audit, references)
     )
-    # The rehearsal is the best guess of the lead that present origins have. But `missing` takes on
-    # trust only a rehearsal of the right size, and only as much of it as the least origin would get.
+    # The rehearsal is the best guess of how far present origins lead. But `missing` takes it on
+    # trust only at the right training size, and only for as few rows as an origin may have given.
     known = audit.learner.training_rows and not data.repeats_kept
     trusted = np.array([1 / audit.plan.surplus if known else 0, 1])
     sure, likely = ranks.supported_leads(queried, null, present, trusted)

@@ -9,10 +9,11 @@ import pandas as pd
 
 from trainedon import progress
 from trainedon.audits.case import Case
-from trainedon.audits.evidence import COVARIATE, REFERENCE, SCORE
+from trainedon.audits.evidence import COVARIATE, REFERENCE, ROUGH, SCORE
 from trainedon.audits.plan import Plan
+from trainedon.controls.word_order import roughened
 from trainedon.errors import InputError
-from trainedon.methods.base import Item, Method
+from trainedon.methods.base import Item, Items, Method
 from trainedon.methods.covariates import hidden_counts, sample_covariates
 from trainedon.stats.looks import FEWEST
 
@@ -32,11 +33,14 @@ def score_looks(
         if reference:
             theirs = _scored(case, entries, reference, f"{label}, the reference", False)
             part = part.join(theirs, how="inner")
+        if look == 1 and plan.roughened:
+            private = part.index[~case.pool.published[part.index]].sort_values()
+            part = part.join(_rough(case, private.to_numpy()[: plan.roughened], method))
         for each in methods:
             each.suspect.check()
         parts.append(_labelled(case, part, look))
         table = pd.concat(parts).sort_values(["look", "unit", "id"], ignore_index=True)
-        _require_sound(table, method, reference)
+        _require_sound(table, method, reference, FEWEST // 2 if case.format > 1 else 1)
         yield table
 
 
@@ -62,6 +66,17 @@ def _scored(
     return pd.concat(frames)
 
 
+def _rough(case: Case, entries: np.ndarray, method: Method) -> pd.DataFrame:
+    """The scores of these texts with their long words out of place."""
+    items, names = case.items(entries), [ROUGH + name for name in method.names]
+    ids = [f"{one} roughened" for one in items.ids]
+    rough = Items(ids, items.mask_keys, lambda some: [*map(roughened, items.load(some))])
+    table = pd.DataFrame(np.nan, entries, names)
+    for chunk in method.chunks(rough):
+        table.iloc[[item.position for item in chunk]] = method.score(chunk)
+    return table
+
+
 def _covariates(case: Case, units: np.ndarray, chunk: list[Item], method: Method) -> pd.DataFrame:
     """What makes these items hard for any model, the most telling column first."""
     builtin, _ = case.controlled
@@ -76,7 +91,11 @@ def _labelled(case: Case, part: pd.DataFrame, look: int) -> pd.DataFrame:
     pool = case.pool
     if pool.paired:  # a twin that could not be scored takes its partner out
         part = part[pd.Series(pool.mask_keys[part.index]).duplicated(keep=False).to_numpy()]
-    entries = part.index.to_numpy()
+    return labels_of(case, part.index.to_numpy(), look).join(part)
+
+
+def labels_of(case: Case, entries: np.ndarray, look: int) -> pd.DataFrame:
+    pool = case.pool
     labels = {
         "id": pool.ids[entries].astype(str),
         "set": np.where(pool.published[entries], "published", "private"),
@@ -84,12 +103,14 @@ def _labelled(case: Case, part: pd.DataFrame, look: int) -> pd.DataFrame:
         "stratum": pool.strata[entries],
         "look": look,
     }
-    return pd.DataFrame(labels, index=part.index).join(part)
+    return pd.DataFrame(labels, index=entries)
 
 
-def _require_sound(table: pd.DataFrame, method: Method, reference: Method | None) -> None:
-    units = table.groupby("set")["unit"].nunique()
-    if len(units) < 2 or units.min() < FEWEST // 2:
+def _require_sound(
+    table: pd.DataFrame, method: Method, reference: Method | None, fewest: int
+) -> None:
+    units = table.groupby(["stratum", "set"])["unit"].nunique().unstack(fill_value=0)
+    if units.shape[1] < 2 or units.min(axis=1).sum() < fewest:
         raise InputError(_unreadable(method))
     for prefix, each in ((SCORE, method), (REFERENCE, reference)):
         if each is not None:

@@ -12,15 +12,9 @@ from trainedon.methods import METHODS
 from trainedon.methods.base import Count
 from trainedon.models.encoder import ACCESS_LEVELS, ModelOptions
 from trainedon.results.common import with_knobs
+from trainedon.results.defaults import ALPHA, LEAST_ALPHA, MOST_ALPHA, PLAN
 
-DEFAULTS: dict[str, Any] = {
-    "alpha": 0.01,
-    "seed": 0,
-    "method": "auto",
-    "access": "auto",
-    "min_effect": 0.03,
-}
-LEAST_ALPHA = 1e-5  # a smaller one needs more shuffles than anyone would wait for
+DEFAULTS: dict[str, Any] = PLAN | {"alpha": ALPHA, "seed": 0}
 
 
 @dataclass(frozen=True)
@@ -35,10 +29,15 @@ class Settings:
     max_queries: int | None = None
     knobs: Mapping[str, object] = field(default_factory=dict)
     clean_reference: bool = False
+    reference: bool = False  # whether one is given
+    send_anyway: bool = False
 
     def __post_init__(self) -> None:
         rules = {
-            "alpha": (lambda v: LEAST_ALPHA <= v <= 0.2, f"between {LEAST_ALPHA} and 0.2"),
+            "alpha": (
+                lambda v: LEAST_ALPHA <= v <= MOST_ALPHA,
+                f"between {LEAST_ALPHA} and {MOST_ALPHA}",
+            ),
             "seed": (lambda v: v == int(v) and v >= 0, "a whole number, 0 or more"),
             "method": (lambda v: v in METHODS, f"one of {', '.join(METHODS)}"),
             "access": (lambda v: v in ("auto", *ACCESS_LEVELS), "auto, head, tokens or pooled"),
@@ -59,13 +58,9 @@ class Settings:
         values = (DEFAULTS | dict(sealed)).items()
         return replace(self, **{key: value for key, value in values if getattr(self, key) is None})
 
-    def overrides(self, sealed: Mapping[str, Any]) -> list[str]:
-        """The options that depart from a seal's plan. A stricter alpha keeps its promise."""
-        changed = [key for key, value in sealed.items() if getattr(self, key) not in (None, value)]
-        changed = [key for key in changed if key != "alpha" or self.alpha > sealed[key]]
-        return [f"--{key.replace('_', '-')}" for key in changed] + ["--set"] * bool(
-            self.method_knobs
-        )
+    def shaping(self) -> dict[str, Any]:
+        """The options that may change a result: all but those known not to."""
+        return {name: value for name, value in vars(self).items() if name != "send_anyway"}
 
     @property
     def method_knobs(self) -> dict[str, object]:

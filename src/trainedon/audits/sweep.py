@@ -11,7 +11,7 @@ from typing import Any
 
 from trainedon import progress
 from trainedon.audits.case import SIDES, Case
-from trainedon.audits.settings import LEAST_ALPHA
+from trainedon.audits.choices import claim_of, plan_choices
 from trainedon.audits.sweep_folder import SweepFolder, require_ours
 from trainedon.audits.sweep_job import Failure, Job, Planned
 from trainedon.audits.sweep_ray import plan_on, run_on
@@ -20,10 +20,11 @@ from trainedon.audits.verify import Consent, open_shared, require_consent, verif
 from trainedon.cluster import Cluster, connected
 from trainedon.errors import InputError, UsageError
 from trainedon.results.common import FORMAT, Check, versions
+from trainedon.results.defaults import LEAST_ALPHA
 from trainedon.results.sweep import SweepPreview, SweepResult, SweepRow, SweptSet
-from trainedon.results.verify import ModelSummary, VerifyResult
+from trainedon.results.verify import Choice, ModelSummary, VerifyResult
 
-_SHARED_CHECKS = ("blind classifier", "reference model", "copies", "seal")
+_SHARED_CHECKS = ("blind classifier", "reference model", "word order", "copies", "seal")
 Outcome = tuple[Listed, VerifyResult | Failure]
 
 
@@ -161,6 +162,7 @@ class _Tally:
         self.rows: dict[Listed, SweepRow] = {}
         self.checks: list[Check] = []
         self.reference: ModelSummary | None = None
+        self.choices: list[Choice] = []
 
     def waiting(self) -> list[Listed]:
         return [suspect for suspect in self.suspects if suspect not in self.rows]
@@ -175,6 +177,7 @@ class _Tally:
             self.rows[suspect] = SweepRow.of(suspect.name, outcome, len(self.suspects), place)
             self.checks = [check for check in outcome.checks if check.name in _SHARED_CHECKS]
             self.reference = outcome.reference
+            self.choices += outcome.plan.choices
 
     def result(self, case: Case, resumed: int, seconds: float) -> SweepResult:
         summaries = {name: case.summary(side, 0, 0) for side, name in enumerate(SIDES)}
@@ -185,14 +188,14 @@ class _Tally:
             suspects=[self.rows[suspect] for suspect in self.suspects],
             resumed=resumed,
             method=case.settings.method,
-            design=case.claim,
+            design=claim_of(case, plan_choices(case) + self.choices),
             checks=self.checks,
             sets={
                 name: SweptSet(one.source, one.fingerprint, one.items, one.skipped)
                 for name, one in summaries.items()
             },
             reference=self.reference,
-            seal=case.seal,
+            seal=case.digest,
             notes=case.notes,
             seed=case.settings.seed,
             versions=versions(),

@@ -8,10 +8,11 @@ import os
 import re
 import tempfile
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trainedon.audits.choices import claim_of, plan_choices
 from trainedon.audits.sweep_job import Job
 from trainedon.audits.sweep_suspects import Listed, files_of, is_spec, public_name
 from trainedon.audits.verify import write_files
@@ -114,10 +115,11 @@ def _terms(job: Job, suspects: int) -> dict[str, Any]:
     """All that shapes a suspect's result but the suspect, under the names that a user knows."""
     case, pool, reference = job.case, job.case.pool, job.reference
     processor = job.options.processor
-    options = asdict(replace(case.settings, knobs={})) | {
+    options = case.settings.shaping() | {
         name: getattr(job.options, name)
         for name in ("output_kind", "max_length", "family", "served_name")
     }
+    del options["knobs"]
     options["alpha"] = f"{case.settings.alpha * suspects:g}"
     options["set"] = {k: str(v) for k, v in case.settings.knobs.items() if k != "batch_size"}
     options["processor"] = None if processor is None else public_name(processor)
@@ -128,7 +130,7 @@ def _terms(job: Job, suspects: int) -> dict[str, Any]:
     fingerprints = [items.fingerprint for items in pool.sets]
     terms = {
         "the items to test": cache_key(fingerprints, pool.ids, pool.units, pool.strata),
-        "the design": [case.claim, case.seal],
+        "the design": [claim_of(case, plan_choices(case)), case.digest],
         "the number of suspects, which sets each one's alpha": suspects,
     } | {f"--{name.replace('_', '-')}": value for name, value in options.items()}
     return dict(json.loads(json.dumps(terms, default=str)))

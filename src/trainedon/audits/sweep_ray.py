@@ -47,7 +47,6 @@ def run_on(
     if not ready:
         return
     shipped = _portable(job, _ship(cluster, job.case.pool.sets, list(wanted)))
-    vars(shipped.case)["controlled"] = job.case.controlled  # run here, once
     with progress.task("Auditing on the cluster", len(ready)) as advance:
         for outcome in _each(cluster, shipped.run, job, ready):
             yield outcome
@@ -125,7 +124,9 @@ def _portable(job: Job, places: Places) -> Job:
     if sources.sealed is None:
         sources = replace(sources, published=published.source, private=private.source)
     pool = replace(case.pool, sets=(published, private))
-    return replace(job, case=replace(case, pool=pool, sources=sources), cache=None)
+    light = replace(case, pool=pool, sources=sources)
+    vars(light)["controlled"] = case.controlled  # run here, once
+    return replace(job, case=light, cache=None)
 
 
 def _outline(items: ItemSet, places: Places) -> ItemSet:

@@ -4,19 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
-from trainedon.audits.evidence import COVARIATE, REFERENCE, SCORE, Evidence, columns, weigh
+from trainedon.audits.evidence import (
+    COVARIATE,
+    REFERENCE,
+    ROUGH,
+    SCORE,
+    Evidence,
+    columns,
+    response_to_clumsiness,
+    weigh,
+)
 from trainedon.report.words import probability
 from trainedon.results.common import Check
 from trainedon.results.verify import Controls, Design, Look, Rules, Verdict
-from trainedon.stats.looks import detectable_effect
+from trainedon.stats.looks import detectable_effect, margin_of_error
 
 MARGIN = 0.2  # standard deviations; see docs/guarantee.md
+UNFINISHED = "the scores end before the plan does"
 # A control fails at this p-value. Refuting someone's word takes more than doubting a guess.
 _CONTROL_LEVEL = {"sealed": 0.001, "declared": 0.001, "observational": 0.005}
-_SETTLE = "private set split off at random, as the holdout command makes, would settle it."
+_WORD_ORDER_LEVEL = 0.001
+_HARDER_LEVEL = 0.002  # over all looks
+# Holding back part of a public set would clear any model that saw all of it.
+_SETTLE = (
+    "Only a private set that never left the house and matches the published one can settle it; "
+    "for data that is not yet public, `trainedon holdout` makes one."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +68,7 @@ def judge(rules: Rules, tables: Iterable[tuple[pd.DataFrame, int]]) -> Finding:
         if stopped := state.why_stop(significant, last=len(looks) == len(rules.weights)):
             break
     else:
-        stopped = "the scores end before the plan does"
+        stopped = UNFINISHED
     verdict, reason = state.verdict(significant, p_value)
     return Finding(
         verdict=verdict,
@@ -79,8 +96,12 @@ class _State:
         self.covariates = columns(table, COVARIATE)
         self.main = self._weigh(self.scores, self.references + self.covariates, self.level)
         self.detectable = detectable_effect(self.main.gap, self.main.level, rules.two_sided)
-        self.controls = _control_checks(rules.controls, _CONTROL_LEVEL[rules.claim])
-        self.differ = not all(check.passed for check in self.controls)
+        self.controls = _control_checks(rules.controls, rules.claim)
+        self.difference = difference(rules.controls, rules.claim)
+        self.differ = self.difference is not None
+        doubt = margin_of_error(self.main.gap, 2 * _HARDER_LEVEL * weight)
+        self.one_way = not rules.two_sided and rules.format > 1
+        self.harder = self.one_way and self.main.gap.effect < -doubt
 
         self.theirs = self.alone = None
         self.reference_differs = False
@@ -98,13 +119,21 @@ class _State:
 
     @property
     def hurdle(self) -> float:
-        """What an observational effect must exceed: the most that a reference's gap could be."""
+        """What an observational effect must exceed: the most that the sets alone could give."""
         controls, gaps = self.rules.controls, [0.0]
         if controls:
             gaps.append(abs(controls.reference_gap) + 2 * controls.reference_error)
         if self.theirs:
             gaps.append(abs(self.theirs.gap.effect) + 2 * self.theirs.gap.error)
-        return max(gaps) + self.rules.margin
+        return max(max(gaps) + self.rules.margin, self.clumsiness)
+
+    @cached_property
+    def clumsiness(self) -> float:
+        """The gap that clumsier wording could give this model without the controls seeing it."""
+        order = self.rules.controls.order if self.rules.controls else None
+        if order is None or not columns(self.table, ROUGH):
+            return 0.0
+        return order.displaced * response_to_clumsiness(self.table, self.main.column)
 
     @property
     def clears(self) -> bool:
@@ -125,7 +154,10 @@ class _State:
             return "the evidence was clear"
         if significant and not self.clears and self.main.largest < self.hurdle - self._slack():
             return "the gap is too small for sets that may not be a random split"
-        if self.main.largest < self.rules.min_effect:
+        if self.harder:
+            return "the published items are clearly harder"
+        maybe_harder = self.one_way and self.main.interval[1] < 0
+        if self.main.largest < self.rules.min_effect and not maybe_harder:
             return f"any effect is smaller than {self.rules.min_effect:g}"
         return "the data or the query limit ran out" if last else None
 
@@ -136,12 +168,8 @@ class _State:
     def verdict(self, significant: bool, p_value: float) -> tuple[Verdict, str]:
         effect, chance = self.main.gap.effect, f"(p = {probability(p_value)})"
         found = f"The model finds the published items {'easier' if effect > 0 else 'harder'}"
-        if self.differ:
-            claim = "" if self.rules.claim == "observational" else "are no random split: they "
-            return "inconclusive", (
-                f"The two sets {claim}differ in {self._difference()}, which can fake or hide "
-                f"the trace of training. A {_SETTLE}"
-            )
+        if self.difference is not None:
+            return "inconclusive", self.difference
         if significant and not self.stands_alone:
             return "inconclusive", (
                 f"{found} {chance} only when compared with the reference, which may have seen "
@@ -157,7 +185,7 @@ class _State:
         if significant:
             return "trained-on", (
                 f"{found} than the private ones, by more than chance explains "
-                f"{chance}, and no control found another cause."
+                f"{chance}, and no control found another cause.{dating(self.design)}"
             )
         if self.references and self._weigh(self.scores, self.covariates, self.level).p_value <= (
             self.level
@@ -167,10 +195,11 @@ class _State:
                 "the sets differ or the reference saw one of them. A reference that saw neither "
                 "would settle it."
             )
-        if self.main.interval[1] < 0 and not self.rules.two_sided:
-            return "no-evidence", (
-                "The model finds the private items easier, not the published ones: check that "
-                "the two sets are not swapped, and that the private one never left the house."
+        if self.harder:
+            return "inconclusive", (
+                f"The model finds the published items {-effect:.2f} standard deviations harder "
+                "than the private ones, which chance does not explain. It may have been made to "
+                "unlearn them, the private set may have leaked, or the sets were given swapped."
             )
         return "no-evidence", (
             f"Chance can explain how the model treats the two sets {chance}; an effect smaller "
@@ -180,13 +209,10 @@ class _State:
     def _cure(self) -> str:
         if self.reference_differs:
             return "The reference shows a gap of its own; one that saw neither set would settle it."
-        return f"If the sets are a random split, say so with --random-split; else a {_SETTLE}"
-
-    def _difference(self) -> str:
-        controls, (blind, _) = self.rules.controls, self.controls
-        if controls is None or blind.passed:
-            return "how hard they are for a model that saw neither"
-        return _features(controls)
+        return (
+            "Give --random-split only if chance alone decided which items were published; a false "
+            f"claim can accuse an innocent model. Otherwise: {_SETTLE}"
+        )
 
     def checks(self, significant: bool) -> list[Check]:
         checks = list(self.controls)
@@ -209,27 +235,62 @@ class _State:
         return checks
 
 
-def _control_checks(controls: Controls | None, level: float) -> list[Check]:
+def dating(design: Design) -> str:
+    """What a sealed accusation must add."""
+    words = " It counts only if a third party dated the seal before the model was made."
+    return words * (design == "sealed")
+
+
+def difference(controls: Controls | None, claim: Design) -> str | None:
+    """Why these sets can get no verdict from any model's scores, if a control says so."""
+    failed = [check.name for check in _control_checks(controls, claim) if not check.passed]
+    if controls is None or not failed:
+        return None
+    what = {
+        "blind classifier": _listed(controls.differing),
+        "reference model": "how hard they are for a model that saw neither",
+        "word order": "how well their words fit together",
+    }[failed[0]]
+    denial = "" if claim == "observational" else "are no random split: they "
+    return (
+        f"The two sets {denial}differ in {what}, which can fake or hide the trace of training. "
+        + _SETTLE
+    )
+
+
+def _control_checks(controls: Controls | None, claim: Design) -> list[Check]:
     if controls is None:
         return []
+    level = _CONTROL_LEVEL[claim]
     alike = controls.blind_p_value > level
     figures = f"AUC {controls.blind_auc:.2f}, p = {probability(controls.blind_p_value)}"
     blind = (
         f"Without any model, the sets cannot be told apart ({figures})."
         if alike
         else f"Without any model, the sets can be told apart ({figures}). They differ in "
-        f"{_features(controls)}."
+        f"{_listed(controls.differing)}."
     )
+    if controls.unseen:
+        blind += (
+            f" That is as the model gets them; as given, they differ in {_listed(controls.unseen)}."
+        )
     gap, p_value = controls.reference_gap, controls.reference_p_value
     reference = _gap_sentence("A small model that never saw an item it scores", gap, p_value)
-    return [
+    checks = [
         Check("blind classifier", alike, controls.blind_auc, blind),
         Check("reference model", p_value > level, gap, reference),
     ]
+    if order := controls.order:
+        detail = (
+            f"The published texts' words fit together {abs(order.gap):.2f} standard deviations "
+            f"{'better' if order.gap >= 0 else 'worse'} (p = {probability(order.p_value)})."
+        )
+        checks.append(Check("word order", order.p_value > _WORD_ORDER_LEVEL, order.gap, detail))
+    return checks
 
 
-def _features(controls: Controls) -> str:
-    *others, last = controls.differing or ["many small ways"]
+def _listed(features: list[str]) -> str:
+    *others, last = features or ["many small ways"]
     return f"{', '.join(others)} and {last}" if others else last
 
 

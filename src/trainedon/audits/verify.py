@@ -9,6 +9,7 @@ from typing import Any, Literal, overload
 
 from trainedon.audits.audit import open_audit
 from trainedon.audits.case import Case, Sources, open_case
+from trainedon.audits.choices import as_sealed
 from trainedon.audits.settings import Settings, model_options
 from trainedon.data import TableOptions
 from trainedon.errors import InputError, UsageError
@@ -44,6 +45,7 @@ def verify(  # type: ignore[misc]
     min_effect: float | None = None,
     dry_run: bool = False,
     yes: Consent = False,
+    send_anyway: bool = False,
     out: PathLike | None = None,
     seed: int | None = None,
     device: str | None = None,
@@ -90,18 +92,23 @@ def open_shared(given: Mapping[str, Any]) -> tuple[Case, ModelOptions]:
     sets = named("published", "private", "random_split", "sealed", "column", "group", "stratify")
     sources, knobs = Sources(**sets, table=table), dict(given["set"] or {})
     test = named("alpha", "seed", "method", "access", "min_effect", "max_queries")
-    settings = Settings(**test, knobs=knobs, clean_reference=given["clean_reference"])
-    has_reference = given["reference"] is not None
-    if settings.clean_reference and not has_reference:
+    flags = named("clean_reference", "send_anyway") | {"reference": given["reference"] is not None}
+    settings = Settings(**test, **flags, knobs=knobs)
+    if settings.clean_reference and not settings.reference:
         raise UsageError("--clean-reference describes a --reference. Give one, or leave it out.")
 
-    case = open_case(sources, settings, ["--reference"] * has_reference)
+    case = open_case(sources, settings)
     running = named("device", "processor", "trust_code", "max_length")
     described = named("output_kind", "family", "served_name")
-    return case, model_options(case.pool.kind, knobs, **running, **described)
+    return case, as_sealed(case, model_options(case.pool.kind, knobs, **running, **described))
 
 
 def require_consent(preview: Preview, yes: Consent) -> None:
+    if preview.ruled_out is not None:
+        raise InputError(
+            f"{preview.ruled_out} The verdict could only be inconclusive, so no item was sent to "
+            f"{preview.host}. Add --send-anyway to get the figures all the same."
+        )
     if preview.host is not None and not (yes(preview) if callable(yes) else yes):
         raise InputError(
             f"This audit would send up to {preview.max_queries:,} queries to {preview.host}, "

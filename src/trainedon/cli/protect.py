@@ -19,6 +19,9 @@ Data = Annotated[
 ]
 Out = Annotated[Path, Option(metavar="DIR", help="Write published/, private/ and seal.json here.")]
 Alpha = Annotated[float, Option(help="The later audit's false-alarm rate, which is sealed now.")]
+Timestamp = Annotated[
+    str | None, Option(metavar="URL", help="Have this RFC 3161 authority date the seal.")
+]
 _ONLY_UNPUBLISHED = (
     "This protects only data that was never published. If any of it is already public, a model may "
     "have seen both sets, and an audit could clear a model that was trained on it."
@@ -32,6 +35,7 @@ def holdout(
     group: Group = None,
     column: Column = None,
     alpha: Alpha = 0.01,
+    timestamp: Timestamp = None,
     encoding: Encoding = None,
     delimiter: Delimiter = None,
     skip_rows: SkipRows = 0,
@@ -51,11 +55,12 @@ def holdout(
             group=group,
             column=column,
             alpha=alpha,
+            timestamp=timestamp,
             encoding=encoding,
             delimiter=delimiter,
             skip_rows=skip_rows,
         )
-    _show(result, json)
+    _show(result, json, dated=timestamp is not None)
 
 
 def mark(
@@ -71,6 +76,7 @@ def mark(
     group: Group = None,
     column: Column = None,
     alpha: Alpha = 0.01,
+    timestamp: Timestamp = None,
     encoding: Encoding = None,
     delimiter: Delimiter = None,
     skip_rows: SkipRows = 0,
@@ -93,14 +99,15 @@ def mark(
             group=group,
             column=column,
             alpha=alpha,
+            timestamp=timestamp,
             encoding=encoding,
             delimiter=delimiter,
             skip_rows=skip_rows,
         )
-    _show(result, json)
+    _show(result, json, dated=timestamp is not None)
 
 
-def _show(result: Protected, as_json: bool) -> None:
+def _show(result: Protected, as_json: bool, dated: bool) -> None:
     import json
     import shlex
     from dataclasses import asdict
@@ -129,7 +136,10 @@ def _show(result: Protected, as_json: bool) -> None:
         _ONLY_UNPUBLISHED,
         f"1. Publish only what is in {folder / 'published'}. Never publish the originals.",
         f"2. Keep {folder} unchanged and to yourself, with a backup.",
-        "3. Post this seal now, somewhere that dates it and that you cannot edit:",
+        "3. The authority has dated this seal. Post it too, so that no other can take its place:"
+        if dated
+        else "3. Post this seal now, somewhere that dates it and that you cannot edit. It counts "
+        "only against models made after that date:",
         f"   {result.digest}",
         f"4. To audit a model: trainedon verify MODEL --sealed {shlex.quote(str(folder))}",
     ]

@@ -13,7 +13,8 @@ from trainedon.cli.verify import ask_consent
 
 def recheck(
     folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of `verify`.")],
-    model: Annotated[str | None, Option(help="The suspect, to score a sample again.")] = None,
+    model: Annotated[str | None, Option(help="The suspect, to run the audit again.")] = None,
+    reference: o.Reference = None,
     sealed: o.Sealed = None,
     published: o.Published = None,
     private: o.Private = None,

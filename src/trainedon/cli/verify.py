@@ -37,6 +37,9 @@ def verify(
     min_effect: o.MinEffect = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and its cost.")] = False,
     yes: o.Yes = False,
+    send_anyway: Annotated[
+        bool, Option("--send-anyway", help="Query a server even if the controls have failed.")
+    ] = False,
     out: o.Out = None,
     as_json: o.Json = False,
     seed: o.Seed = None,

@@ -19,12 +19,8 @@ class NGrams:
     """Word pairs, counted once for each fold over the other folds."""
 
     def __init__(self, texts: np.ndarray, folds: np.ndarray, n_folds: int) -> None:
-        records, rows = _flatten(texts)
-        words, folds = records["key"], folds[rows]
-        self._words = _Counts(words, folds, n_folds)
-        self._sides = {
-            side: _Neighbours(_beside(words, rows, side), words, folds, n_folds) for side in (-1, 1)
-        }
+        records, rows = flatten(texts)
+        self._pairs = WordPairs(records["key"], rows, folds[rows], n_folds)
 
     @staticmethod
     def digest(contents: Sequence[Any]) -> np.ndarray:
@@ -34,15 +30,10 @@ class NGrams:
         self, texts: np.ndarray, folds: np.ndarray, hidden: Sequence[np.ndarray] | None
     ) -> pd.DataFrame:
         """A row for each text, from the counts that leave out its fold."""
-        records, rows = _flatten(texts)
+        records, rows = flatten(texts)
         words, folds = records["key"], folds[rows]
-        count = self._words.outside[self._words.find(words), folds]
-        total = self._words.outside.sum(axis=0)[folds]
-        alone = (count + 0.5) / (total + 1)
-        left, right = (
-            table.chance(_beside(words, rows, side), words, folds, alone)
-            for side, table in self._sides.items()
-        )
+        count, total = self._pairs.counts(words, folds)
+        alone, left, right = self._pairs.chances(words, rows, folds)
         # The two neighbours are taken as independent witnesses.
         surprise = np.minimum(np.log1p(alone / (left * right)), _MOST_SURPRISE)
         pieces = 1 + (count <= _RARE * total) * records["letters"] / 4
@@ -57,6 +48,33 @@ class NGrams:
         }
         sums = {name: np.bincount(rows, weights * v, len(texts)) for name, v in by_word.items()}
         return pd.DataFrame(sums).div(np.bincount(rows, weights, len(texts)) + 1e-9, axis=0)
+
+
+class WordPairs:
+    """Each array has an entry for each word, end to end: its key, its text and that one's fold."""
+
+    def __init__(
+        self, words: np.ndarray, rows: np.ndarray, folds: np.ndarray, n_folds: int
+    ) -> None:
+        self._words = _Counts(words, folds, n_folds)
+        self._sides = {
+            side: _Neighbours(_beside(words, rows, side), words, folds, n_folds) for side in (-1, 1)
+        }
+
+    def counts(self, words: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How often each word occurs outside its fold, and among how many."""
+        outside = self._words.outside
+        return outside[self._words.find(words), folds], outside.sum(axis=0)[folds]
+
+    def chances(self, words: np.ndarray, rows: np.ndarray, folds: np.ndarray) -> list[np.ndarray]:
+        """Each word's probability alone, given the word before, and given the word after."""
+        count, total = self.counts(words, folds)
+        alone = (count + 0.5) / (total + 1)
+        sides = self._sides.items()
+        return [
+            alone,
+            *(one.chance(_beside(words, rows, at), words, folds, alone) for at, one in sides),
+        ]
 
 
 class _Counts:
@@ -96,7 +114,7 @@ class _Neighbours:
         return (np.maximum(count - _DISCOUNT, 0) + (_DISCOUNT * variety + 1) * prior) / (total + 1)
 
 
-def _flatten(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def flatten(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """All words end to end, and the text that each belongs to."""
     records = np.frombuffer(b"".join([text.tobytes() for text in texts]), dtype=WORD_RECORD)
     return records, np.repeat(np.arange(len(texts)), [len(text) for text in texts])

@@ -12,6 +12,7 @@ import pandas as pd
 from trainedon.controls.description import Description
 from trainedon.controls.inpainter import Inpainter
 from trainedon.controls.ngrams import NGrams
+from trainedon.controls.word_order import word_order
 from trainedon.data.items import Content
 
 FOLDS = 10
@@ -37,6 +38,11 @@ class Reference:
     def difficulty(self) -> np.ndarray:
         """(N,) for the described items; higher is harder."""
         return self.covariates["difficulty"].to_numpy()
+
+    def word_order(self) -> pd.DataFrame | None:
+        """How clumsy each described text is. Images have no such measure."""
+        is_text = isinstance(self._model, NGrams)
+        return word_order(self._digests, self._folds, FOLDS) if is_text else None
 
     def of(
         self,

@@ -15,7 +15,7 @@ from scipy import sparse
 from trainedon.controls.components import main_components
 from trainedon.models.text import WORD
 
-_LONGEST = 2_500  # characters looked at: about the 512 tokens that a model reads
+LONGEST = 2_500  # characters looked at: about the 512 tokens that a model reads
 _TERMS = 3_000  # the commonest words, word pairs and characters that are compared one by one
 _BUCKETS = 512
 _CLASSES = {
@@ -26,7 +26,7 @@ _CLASSES = {
     "line breaks and invisible characters": ("C",),
 }
 # A word as the reference sees it. Case is dropped, and `key` is the same in every process.
-WORD_RECORD = np.dtype([("key", np.uint64), ("letters", np.uint8)])
+WORD_RECORD = np.dtype([("key", "u8"), ("letters", "u1"), ("shape", "u8"), ("long", "?")])
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,25 @@ class Words:
 
 def split_words(texts: Sequence[Any]) -> Words:
     """Find the words that masks are drawn over."""
-    cut = [text[:_LONGEST] for text in texts]
+    cut = [text[:LONGEST] for text in texts]
     found = [WORD.findall(text) for text in cut]
     codes, distinct = pd.factorize(np.fromiter(chain.from_iterable(found), dtype=object))
     records = np.empty(len(distinct), dtype=WORD_RECORD)
     records["key"] = pd.util.hash_array(np.array([w.lower() for w in distinct], dtype=object))
     records["letters"] = [len(word) for word in distinct]
+    records["shape"] = pd.util.hash_array(np.array([*map(_shape, distinct)], dtype=object))
+    records["long"] = [*map(is_long, distinct)]
     lengths, counts = (np.array([len(one) for one in many], dtype=int) for many in (texts, found))
     return Words(cut, lengths, counts, records[codes])
+
+
+def is_long(word: str) -> bool:
+    """Whether it is likely to carry meaning rather than grammar, and is no name."""
+    return word.isalpha() and not word[0].isupper() and (len(word) > 4 or word >= "\u3400")
+
+
+def _shape(word: str) -> str:
+    return word.lower() if len(word) < 4 else f"{word[0].isupper():d}-{word[-2:].lower()}"
 
 
 def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:

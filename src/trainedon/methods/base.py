@@ -111,7 +111,9 @@ class Method(ABC):
 
     def score(self, items: list[Item]) -> np.ndarray:
         """`compute`, for the items that the cache does not have."""
-        keys = [(self.key, item.id, item.mask_key) for item in items]
+        keys = [
+            (self.key, one.id, one.mask_key, one.sample.values, one.sample.cells) for one in items
+        ]
         rows = self.suspect.remember(
             keys, self.passes, lambda missing: list(self.compute([items[i] for i in missing]))
         )

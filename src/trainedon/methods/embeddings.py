@@ -26,6 +26,7 @@ from trainedon.methods.base import (
 from trainedon.methods.embedding_scores import SCORES, Passes
 from trainedon.models.encoder import Query
 from trainedon.models.suspect import Suspect
+from trainedon.results.defaults import MAX_QUERIES
 
 _NAME = f"({'|'.join(SCORES)})"
 
@@ -54,7 +55,7 @@ def default_knobs(suspect: Suspect) -> EmbeddingKnobs:
 
 
 class EmbeddingScores(Method):
-    default_budget = 200_000
+    default_budget = MAX_QUERIES
 
     def __init__(self, suspect: Suspect, knobs: EmbeddingKnobs, seed: int) -> None:
         super().__init__(suspect, knobs, seed)

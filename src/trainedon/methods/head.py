@@ -9,6 +9,7 @@ import numpy as np
 from trainedon.methods.base import MASK_RATIO, Item, Masks, Method, Share
 from trainedon.models.encoder import Query
 from trainedon.models.suspect import Suspect
+from trainedon.results.defaults import MAX_QUERIES
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def default_knobs(suspect: Suspect) -> HeadKnobs:
 class HeadLoss(Method):
     names = ("loss",)
     two_sided = False  # training lowers its own loss
-    default_budget = 200_000
+    default_budget = MAX_QUERIES
 
     @property
     def passes(self) -> int:

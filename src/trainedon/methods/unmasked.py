@@ -11,13 +11,14 @@ from trainedon.errors import InputError
 from trainedon.methods.base import Item, Items, Method, PaperTest
 from trainedon.models.encoder import Query
 from trainedon.models.suspect import Suspect
+from trainedon.results.defaults import MAX_QUERIES
 from trainedon.stats.paper import redraw_p_value
 
 
 class Unmasked(Method):
     """A higher score means less like training data."""
 
-    default_budget = 200_000
+    default_budget = MAX_QUERIES
 
     def masks(self, item: Item) -> np.ndarray:
         """Every part counts in the score, and so in the controls that go with it."""

@@ -28,6 +28,10 @@ class ModelOptions:
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     batch_size: int | None = None
 
+    def shaping(self) -> dict[str, Any]:
+        """The options that may change a score: all but those known not to."""
+        return {k: v for k, v in vars(self).items() if k not in ("kind", "device", "batch_size")}
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -88,6 +92,10 @@ class Encoder(ABC):
     def extra_queries(self) -> int:
         """Inputs that the adapter itself put through the model, to check it."""
         return 0
+
+    def untrained(self) -> bool:
+        """Whether its weights are in sight, and still as they were made."""
+        return False
 
     def close(self) -> None:  # noqa: B027
         """Release connections and memory."""

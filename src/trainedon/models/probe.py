@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import permutations
+
 import numpy as np
 from PIL import Image
 
@@ -9,6 +11,7 @@ from trainedon.models.encoder import Preparer, Query
 from trainedon.models.masks import draw_masks, keyed_rng
 
 QUERIES = 4
+OTHER_ORDER = (1, 2, 0, 3)  # no reversal, rotation or sorting of a batch goes unseen in it
 _TEXTS = [
     "The ferry left the harbour before dawn, and nobody on the quay saw it go.",
     "Add two cups of flour to the warm milk, then wait until the dough has risen.",
@@ -38,3 +41,9 @@ def change(before: np.ndarray, after: np.ndarray) -> float:
         return np.inf
     moved = np.sqrt(np.mean((after - before) ** 2, dtype=np.float64))
     return float(moved / (np.sqrt(before.var(axis=0, dtype=np.float64).mean()) + 1e-12))
+
+
+def is_reordered(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether these are the same answers, given to other inputs."""
+    nearest = min(change(before, after[list(order)]) for order in permutations(range(QUERIES)))
+    return change(before, after) > max(4 * nearest, 0.05)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from trainedon.errors import ModelError
 from trainedon.models import probe
 from trainedon.models.cache import Cache, cache_key
 from trainedon.models.encoder import Access, Encoder, ModelOptions, Query
+from trainedon.results.common import versions
 
 # Jitter, as a share of the spread between inputs, can hide an effect but never make one.
 _JITTER_FOR_A_NO = 0.1
@@ -30,13 +33,20 @@ class Suspect:
         self.access = access
         self.jitter = 0.0
         self.drift = 0.0
+        self.one_by_one = False  # whether each query goes in a request of its own
         self._cache = cache
         self._spent = 0
-        self._key = cache_key(
-            encoder.fingerprint, encoder.precision, encoder.preparer.settings, access
-        )
+        self._options = options
         self._generation = ""  # tells apart the models that one server has served
         self._signature = np.empty((0, 0))
+
+    @cached_property
+    def _key(self) -> str:
+        """What a live processor does is in the preparer's settings, and in each item's own key."""
+        encoder = self.encoder
+        shaping = self._options.shaping() | {"processor": None, "precision": encoder.precision}
+        settings = encoder.preparer.settings
+        return cache_key(encoder.fingerprint, shaping, settings, self.access, versions())
 
     @property
     def queries(self) -> int:
@@ -49,7 +59,8 @@ class Suspect:
         return self._signature.shape[1]
 
     def ask(self, queries: Sequence[Query], output: Access | None = None) -> list[np.ndarray]:
-        answers = self.encoder.run(queries, output or self.access)
+        batches = [[query] for query in queries] if self.one_by_one else [queries]
+        answers = [one for some in batches for one in self.encoder.run(some, output or self.access)]
         self._spent += len(queries)
         if not all(answer.size and np.isfinite(answer).all() for answer in answers):
             raise ModelError(
@@ -63,6 +74,14 @@ class Suspect:
                 "there is no verdict. Check that one model answers all requests."
             )
         return answers
+
+    @contextmanager
+    def singly(self) -> Iterator[None]:
+        before, self.one_by_one = self.one_by_one, True
+        try:
+            yield
+        finally:
+            self.one_by_one = before
 
     def ask_once(self, queries: Sequence[Query]) -> list[np.ndarray]:
         """`ask`, keeping the answers themselves in the cache."""
@@ -105,8 +124,11 @@ class Suspect:
 
     def start(self) -> None:
         """Ask the probe twice, and stop if the model is constant or unsteady."""
-        self._signature = self._probe()
-        self.jitter = probe.change(self._signature, self._probe())
+        self._signature, again = self._probe(), self._probe(probe.OTHER_ORDER)
+        if probe.is_reordered(self._signature, again):
+            self.one_by_one = True
+            self._signature, again = self._probe(), self._probe()
+        self.jitter = probe.change(self._signature, again)
         if self.access != "pooled" and not np.ptp(self._signature, axis=0).any():
             raise self.constant()
         self.require_steady(_JITTER_FOR_ANY_VERDICT)
@@ -125,8 +147,13 @@ class Suspect:
         """Stop if the model is no longer the one that `start` saw."""
         self.drift = max(self.drift, probe.change(self._signature, self._probe()))
         if self._moved(self.drift):
-            self._record("spoilt")
+            self.forget()
             raise self._swapped("during the audit")
+
+    def forget(self) -> None:
+        """Let no later run use what a server answered in this one."""
+        self._record("spoilt")
+        self._cache = None
 
     def finish(self) -> None:
         self._record("finished")
@@ -138,9 +165,10 @@ class Suspect:
             "logits or probabilities."
         )
 
-    def _probe(self) -> np.ndarray:
+    def _probe(self, order: Sequence[int] = range(probe.QUERIES)) -> np.ndarray:
         queries = probe.probe_queries(self.encoder.preparer, self.kind)
-        return probe.signature(self.ask(queries, "tokens" if self.access == "head" else None))
+        answers = self.ask([queries[i] for i in order], "tokens" if self.access == "head" else None)
+        return probe.signature(answers)[np.argsort(order)]
 
     def _moved(self, change: float) -> bool:
         return change > max(3 * self.jitter, _LEAST_DRIFT)
@@ -151,7 +179,7 @@ class Suspect:
         generation, status = ("", "spoilt") if state is None else state.tolist()
         same = signature is not None and not self._moved(probe.change(signature, self._signature))
         if status == "running" and not same:
-            self._record("spoilt")
+            self.forget()
             raise self._swapped("since the interrupted run")
         self._generation = generation if same and status != "spoilt" else uuid.uuid4().hex
         self._record("running")

@@ -14,7 +14,7 @@ from trainedon.errors import ModelError, UsageError
 from trainedon.models.device import has_bfloat16, pick_device
 from trainedon.models.encoder import ModelOptions
 from trainedon.models.local import LocalEncoder, trial_query
-from trainedon.models.weights import frozen_copy
+from trainedon.models.weights import frozen_copy, untrained
 
 _WIDE = 512  # narrower models gain too little from bfloat16
 _AGREEMENT = 0.05  # the error that bfloat16 may add, as a share of an output's size
@@ -68,6 +68,9 @@ class TorchEncoder(LocalEncoder):
         for path, layer in self.module.named_modules():
             if path.endswith(("downsample", "patch_embeddings.projection", "patch_embed.proj")):
                 layer.register_forward_hook(_to_float32)
+
+    def untrained(self) -> bool:
+        return untrained(self.module.parameters())
 
     def close(self) -> None:
         self.module = None

@@ -18,15 +18,24 @@ from trainedon.errors import UsageError
 from trainedon.protect import ctrl
 from trainedon.protect.dealers import Dealer, HoldOut, Twins
 from trainedon.protect.other_cells import OtherCells, survey
-from trainedon.protect.seal import NAME, SIDES, write_seal
+from trainedon.protect.seal import NAME, SIDES, TOKEN, write_seal
 from trainedon.protect.sealed import Scheme
+from trainedon.protect.timestamp import require_url
 from trainedon.protect.traces import Traces
 from trainedon.protect.units import Units, find_units
 from trainedon.protect.writing import Job, write_sets
 from trainedon.protect.writing.memory import to_arrow
+from trainedon.results.defaults import (
+    ALPHA,
+    LEAST_ALPHA,
+    MAX_QUERIES,
+    METHOD_VERSION,
+    MOST_ALPHA,
+    PLAN,
+)
 
 _STRENGTHS = {"twins": 3.0, "ctrl": ctrl.STRENGTH}
-_PLAN = {"method": "auto", "access": "auto", "max_queries": 200_000, "min_effect": 0.03}
+_PLAN = PLAN | {"max_queries": MAX_QUERIES, "method_version": METHOD_VERSION}
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,8 @@ def holdout(
     fraction: float = 0.1,
     group: str | None = None,
     column: str | None = None,
-    alpha: float = 0.01,
+    alpha: float = ALPHA,
+    timestamp: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     skip_rows: int = 0,
@@ -61,7 +71,7 @@ def holdout(
     with its copies, near-copies and companions. Publish `out`/published, keep the rest of `out`,
     and later pass `out` to `verify` as `sealed`.
     The draw comes from the operating system and takes no seed: a split that could be repeated
-    could also be chosen.
+    could also be chosen. `timestamp` is the URL of an RFC 3161 authority, which dates the seal.
     """
     if not 0 < fraction < 1:
         raise UsageError(f"--fraction is {fraction}. Give a share between 0 and 1, such as 0.1.")
@@ -73,6 +83,7 @@ def holdout(
         group,
         options,
         alpha,
+        timestamp,
         lambda items, units, traces: HoldOut(items, units, traces, fraction),
         marking=False,
     )
@@ -87,7 +98,8 @@ def mark(
     fraction: float | None = None,
     group: str | None = None,
     column: str | None = None,
-    alpha: float = 0.01,
+    alpha: float = ALPHA,
+    timestamp: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     skip_rows: int = 0,
@@ -122,7 +134,7 @@ def mark(
             return ctrl.Triggered(items, units, traces, levels, fraction or ctrl.FRACTION)
         return Twins(items, units, traces, levels, options.codec)
 
-    return _protect(data, out, column, group, options, alpha, dealer, marking=True)
+    return _protect(data, out, column, group, options, alpha, timestamp, dealer, marking=True)
 
 
 @without_causes()
@@ -133,17 +145,20 @@ def _protect(
     group: str | None,
     options: TableOptions,
     alpha: float,
+    timestamp: str | None,
     make_dealer: Callable[[ItemSet, Units, Traces], Dealer],
     marking: bool,
 ) -> Protected:
-    if not 0 < alpha < 0.5:
-        raise UsageError(f"--alpha is {alpha}. Give a false-alarm rate under 0.5, such as 0.01.")
+    if not LEAST_ALPHA <= alpha <= MOST_ALPHA:
+        raise UsageError(f"--alpha must be between {LEAST_ALPHA} and {MOST_ALPHA}, not {alpha}.")
+    if timestamp is not None:
+        require_url(timestamp)
     out = Path(out).expanduser()
     leftovers = [
         f"{path} may hold private items of an interrupted run. Delete it."
         for path in folders.clear_leftovers(out)
     ]
-    folders.require_free(out, [*SIDES, NAME])
+    folders.require_free(out, [*SIDES, NAME, TOKEN])
     if isinstance(data, str | os.PathLike):
         _require_outside(out, Path(data).expanduser())
     elif isinstance(data, Iterator):
@@ -163,7 +178,7 @@ def _protect(
         plan = _PLAN | ({"method": "ctrl"} if dealer.scheme == "ctrl" else {})
         audit = {"seed": secrets.randbits(32), "alpha": float(alpha), "plan": plan}
         parts = {"scheme": dealer.scheme, **audit, "reading": written.reading, "split": split}
-        digest = write_seal(stage, parts)
+        digest = write_seal(stage, parts, timestamp)
         _level_times(stage)
     return Protected(
         scheme=dealer.scheme,

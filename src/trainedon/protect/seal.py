@@ -6,15 +6,17 @@ import hashlib
 import json
 import secrets
 import unicodedata
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from trainedon import progress
 from trainedon.data.files import list_files
 from trainedon.errors import InputError
+from trainedon.protect.timestamp import request_token
 
 FORMAT = 1
-NAME = "seal.json"
+NAME, TOKEN = "seal.json", "seal.tsr"
 SIDES = ("published", "private")
 # What is sealed, and what a message calls it.
 _PARTS = {
@@ -26,6 +28,7 @@ _PARTS = {
     "reading": "way to read the sets",
     "split": "record of the split",
     "files": "list of files",
+    "date": "date",
 }
 _CURE = (
     "Restore the folder as holdout or mark wrote it. To audit the sets as they are now, pass "
@@ -33,15 +36,18 @@ _CURE = (
 )
 
 
-def write_seal(folder: Path, parts: dict[str, Any]) -> str:
-    """Seal the sets in `folder` together with `parts`, and return the digest."""
+def write_seal(folder: Path, parts: dict[str, Any], authority: str | None = None) -> str:
+    """Seal the sets in `folder` with `parts`, have `authority` date that, and return the digest."""
     salt = secrets.token_hex(32)
-    parts = {"format": FORMAT} | parts | {"files": _file_hashes(folder)}
+    date = datetime.now(UTC).isoformat(timespec="seconds")
+    parts = {"format": FORMAT, "date": date} | parts | {"files": _file_hashes(folder)}
     hashes = {name: _hash(salt, parts[name]) for name in _PARTS}
     digest = _hash(salt, hashes)
     record = {"format": FORMAT, "digest": digest, "salt": salt, "hashes": hashes} | parts
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in record.items())
     (folder / NAME).write_bytes(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+    if authority is not None:
+        (folder / TOKEN).write_bytes(request_token(authority, digest))
     return digest
 
 
@@ -49,13 +55,12 @@ def read_seal(folder: Path) -> dict[str, Any]:
     """The contents of seal.json, once they and every sealed file are found unchanged."""
     record = _parse(folder / NAME)
     salt, hashes = record["salt"], record["hashes"]
-    edited = [
-        words for name, words in _PARTS.items() if _hash(salt, record.get(name)) != hashes.get(name)
-    ]
+    parts = [name for name in _PARTS if name != "date" or name in record or name in hashes]
+    edited = [_PARTS[name] for name in parts if _hash(salt, record.get(name)) != hashes.get(name)]
     if not edited and _hash(salt, hashes) != record["digest"]:
         edited = ["digest, or a hash that it covers,"]
     if edited:
-        what = "salt" if len(edited) == len(_PARTS) else " and the ".join(edited)
+        what = "salt" if len(edited) == len(parts) else " and the ".join(edited)
         raise InputError(f"The seal is broken: the {what} in {folder / NAME} was edited. {_CURE}")
     if changes := _changes(record["files"], _file_hashes(folder)):
         raise InputError(f"The seal of {folder} is broken: {changes}. {_CURE}")

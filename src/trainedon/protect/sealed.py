@@ -13,7 +13,7 @@ from trainedon.data import ItemSet, TableOptions, read_items
 from trainedon.data.triggers import Family
 from trainedon.errors import InputError
 from trainedon.folders import PathLike
-from trainedon.protect.seal import NAME, SIDES, portable, read_seal
+from trainedon.protect.seal import NAME, SIDES, TOKEN, portable, read_seal
 
 Scheme = Literal["holdout", "twins", "ctrl"]
 
@@ -30,11 +30,12 @@ class Sealed:
     digest: str  # what the owner posted in public
     seed: int
     alpha: float
-    plan: dict[str, Any]  # options of `verify`
+    plan: dict[str, Any]  # options of `verify`, and `method_version`
     published: ItemSet
     private: ItemSet
     pairs: np.ndarray | None  # twins and ctrl: (P, 2) rows, published then private
     family: Family | None = None  # ctrl: the published trigger and its decoys
+    token: bytes | None = None  # a timestamp authority's reply, not yet checked
 
 
 def open_seal(folder: PathLike) -> Sealed:
@@ -66,6 +67,7 @@ def open_seal(folder: PathLike) -> Sealed:
         private=private,
         pairs=pairs,
         family=Family(**split["family"]) if record["scheme"] == "ctrl" else None,
+        token=(root / TOKEN).read_bytes() if (root / TOKEN).is_file() else None,
     )
 
 

@@ -34,6 +34,11 @@ def rests_on(result: VerifyResult) -> str:
     return DESIGNS[result.design]
 
 
+def dated(result: VerifyResult) -> str:
+    date = f"Its timestamp says {result.seal_date}." if result.seal_date else "It has no timestamp."
+    return f"It counts only if a third party dated it before the model was made. {date}"
+
+
 def is_significant(result: VerifyResult) -> bool:
     return result.p_value <= result.alpha
 

@@ -22,7 +22,8 @@ _CHART_STYLE = {
     "axes.labelcolor": INK,
     "axes.spines.right": False,
     "axes.spines.top": False,
-    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    # The first ships with matplotlib, so every machine lays a chart out alike.
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
     "font.size": 10,
     "legend.frameon": False,
     "svg.fonttype": "none",  # text stays text: searchable, and in any script the browser has

@@ -15,6 +15,7 @@ def print_preview(preview: Preview) -> None:
         ("Fitted on", f"{preview.fitted:,} items, which are not tested"),
         ("Cost", f"at most {preview.max_queries:,} queries; it stops at the first clear answer"),
         *([("Sent to", f"{preview.host}, private items included")] if preview.host else []),
+        *([("Will stop", preview.ruled_out)] if preview.ruled_out else []),
         *(("Note", note) for note in preview.notes),
     ]
     looks = ([number, *(f"{n:,}" for n in look)] for number, look in enumerate(preview.looks, 1))

@@ -52,6 +52,8 @@ def _rows(result: VerifyResult) -> Iterator[tuple[str, str | Text]]:
         paper = probability(result.paper_p_value)
         yield "Paper's test", f"p = {paper}. It overstates evidence and never decides the verdict."
     yield "Cost", f"{result.queries:,} queries; method {result.method}, access {result.access}"
+    if result.date:
+        yield "Date", result.date
     for note in result.notes:
         yield "Note", note
 

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from trainedon.errors import InputError
 
-FORMAT = 1
+FORMAT = 1  # of the results of `origins` and `sweep`
 Knobs = TypeVar("Knobs")
 
 
@@ -28,7 +28,8 @@ class Check:
 
 def versions() -> dict[str, str]:
     """The versions of everything that can move a result."""
-    packages = ("trainedon", "torch", "transformers", "numpy", "scipy", "scikit-learn", "pillow")
+    numeric = ("torch", "transformers", "numpy", "scipy", "scikit-learn")
+    packages = ("trainedon", *numeric, "pillow", "matplotlib")
     return {"python": platform.python_version()} | {name: version(name) for name in packages}
 
 

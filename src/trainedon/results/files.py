@@ -15,8 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from trainedon.errors import InputError
 from trainedon.folders import PathLike
-from trainedon.results.common import FORMAT
-from trainedon.results.verify import VerifyResult
+from trainedon.results.verify import FORMAT, VerifyResult
 
 RECORD, SCORES, REPORT = "result.json", "scores.parquet", "report.html"
 
@@ -56,10 +55,10 @@ def read_record(folder: PathLike) -> dict[str, Any]:
         raise InputError(f"Cannot read {path} ({error}). Give an audit's --out folder.") from None
     if not isinstance(record, dict) or "verdict" not in record:
         raise InputError(f"{path} is not a result of `trainedon verify`. Give its --out folder.")
-    if record.get("format") != FORMAT:
+    if record.get("format") not in range(1, FORMAT + 1):
         raise InputError(
-            f"{path} has format {record.get('format')!r}, and this release reads {FORMAT}. "
-            "Upgrade trainedon."
+            f"{path} has format {record.get('format')!r}, and this release reads up to "
+            f"{FORMAT}. Upgrade trainedon."
         )
     return record
 
@@ -69,8 +68,9 @@ def load_result(folder: PathLike) -> VerifyResult:
     record = read_record(folder)
     try:
         scores = pd.read_parquet(Path(folder, SCORES))
-        return TypeAdapter(VerifyResult).validate_python(record | {"scores": scores})
+        result = TypeAdapter(VerifyResult).validate_python(record | {"scores": scores})
     except (OSError, pa.ArrowException, ValidationError) as error:
         raise InputError(
             f"The result in {folder} is damaged ({error}). Ask for a fresh copy of the folder."
         ) from None
+    return replace(result, plan=replace(result.plan, format=result.format))

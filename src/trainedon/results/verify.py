@@ -11,6 +11,10 @@ from trainedon.results.common import Check
 
 Verdict = Literal["trained-on", "no-evidence", "inconclusive"]
 Design = Literal["sealed", "declared", "observational"]
+Effect = Literal["changed", "needed", "default", "stricter"]
+
+FORMAT = 2  # it also names the rules that a verdict follows; `recheck` keeps those of each
+WORDING = 1  # raise it when a sentence or the report changes, so that stored ones still recheck
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,15 @@ class PaperDraws:
 
 
 @dataclass(frozen=True)
+class WordOrder:
+    """How the wording of two sets of texts compares."""
+
+    gap: float  # how much better the published texts' words fit together
+    p_value: float
+    displaced: float  # the largest share of one set's long words that could be out of place
+
+
+@dataclass(frozen=True)
 class Controls:
     """What the controls that need no suspect found, on up to several thousand items a side."""
 
@@ -64,6 +77,30 @@ class Controls:
     reference_gap: float  # how much easier the built-in reference finds the published set
     reference_error: float
     reference_p_value: float
+    order: WordOrder | None = None
+    unseen: list[str] = field(default_factory=list)  # differences that do not reach the model
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An option that departs from a seal's plan. Only one that is `changed` ends the design."""
+
+    option: str
+    value: str
+    effect: Effect
+
+
+@dataclass(frozen=True)
+class Health:
+    """Whether a run without a finding could have seen anything."""
+
+    pairs: int  # of an item and a scrambled copy
+    recognised: float  # the share of items that the model tells from their copies
+    p_value: float
+    mismatch: float | None  # of scores asked for singly and in batches, in standard deviations
+    unknown: float  # the share of tokens that the tokenizer does not know
+    shared: float  # the share of what cutting left that other items hold too
+    untrained: bool  # whether weights that are in sight are still as they were made
 
 
 @dataclass(frozen=True)
@@ -81,6 +118,8 @@ class Rules:
     claim: Design
     clean_reference: bool
     controls: Controls | None  # twins need none
+    choices: list[Choice] = field(default_factory=list)
+    format: int = FORMAT
 
 
 @dataclass(frozen=True)
@@ -97,6 +136,7 @@ class Preview:
     looks: list[tuple[int, int, int]]  # published units, private units, queries by then at most
     max_queries: int
     notes: list[str]
+    ruled_out: str | None = None  # why sending items to the host would be in vain
 
 
 @dataclass(frozen=True)
@@ -150,6 +190,11 @@ class VerifyResult:
     versions: dict[str, str]
     seconds: float
     plan: Rules
+    health: Health | None = None
+    date: str | None = None  # by the auditor's clock
+    seal_date: str | None = None  # by a third party's
+    timestamp: str | None = None  # that party's RFC 3161 reply, in base64
+    wording: int = 0
     checksum: str = ""  # of every other field and the scores; it shows accidents and crude edits
     scores: pd.DataFrame = field(repr=False, compare=False)
 

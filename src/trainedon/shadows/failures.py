@@ -15,7 +15,7 @@ from trainedon.models.faults import lacks_memory, needing_memory, outline
 from trainedon.models.hub import first_line
 
 _MEMORY_CURE = (
-    "Free some, or lower --set jobs=N, --set batch_size=N, --set max_rows=N or --max-length, "
+    "Free some, or lower --set jobs=N, --set batch_size=N or --max-length, "
     "or choose another --device."
 )
 _WORD = re.compile(r"\w+")
@@ -31,7 +31,7 @@ def explained(failure: str, cure: str, *inputs: Any) -> Iterator[None]:
             yield
         except TrainedOnError:
             raise
-        except Exception as error:  # noqa: BLE001 - a model can raise anything
+        except Exception as error:
             if lacks_memory(error):
                 raise
             raise ModelError(f"{failure}: {_gist(error, inputs)} {cure}") from None

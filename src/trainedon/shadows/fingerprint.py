@@ -6,11 +6,11 @@ not do: its bytes depend on which objects are shared, on the order of sets, and 
 
 from __future__ import annotations
 
+import copyreg
 import hashlib
-import pickle
 import re
 from collections.abc import Iterator, Mapping
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ class _Hasher:
                 yield from map(self.digest, value.ravel().tolist())
             else:
                 yield value.dtype.str.encode()
-                yield np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+                yield np.ascontiguousarray(np.ma.filled(value)).reshape(-1).view(np.uint8)
         elif isinstance(value, set | frozenset):
             yield from sorted(map(self.digest, value))
         elif isinstance(value, Mapping):
@@ -74,7 +74,7 @@ def _matters(key: Any) -> bool:
 def _state(value: Any) -> Any:
     """What defines an object, in simpler ones."""
     libraries = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
-    if isinstance(value, type | ModuleType | BuiltinFunctionType):
+    if isinstance(value, type | ModuleType):
         return value.__name__
     if isinstance(value, FunctionType):  # without its globals, which reach the whole program
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
@@ -91,14 +91,16 @@ def _state(value: Any) -> Any:
         return value.get_arrays()[0]
     if "torch" in libraries and hasattr(value, "dequantize"):  # a tensor
         dense = value.detach().cpu().to_dense()
-        return (dense.dequantize() if dense.is_quantized else dense).numpy()
+        narrow = dense.is_quantized or (dense.is_floating_point() and dense.itemsize < 4)
+        return (dense.dequantize() if narrow else dense).numpy()
     if "xgboost" in libraries and hasattr(value, "save_raw"):  # its pickle has run-time settings
         return value.save_raw()
     if "lightgbm" in libraries and hasattr(value, "model_to_string"):
         return value.model_to_string(num_iteration=-1), value.best_iteration
     try:
-        reduced = value.__reduce_ex__(4)
-    except (TypeError, ValueError, RuntimeError, pickle.PicklingError):  # a lock or a handle
+        reduce = copyreg.dispatch_table.get(type(value))
+        reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+    except Exception:  # noqa: BLE001 - a lock or a handle refuses in any way it likes
         return getattr(value, "__dict__", None)
     if isinstance(reduced, str):
         return reduced

@@ -65,10 +65,11 @@ def _traits(
     yield "the spread of their features", mean @ np.abs(vectors)
     if labels.ndim == 1:
         weights = np.equal.outer(labels % _CLASSES, np.unique(labels % _CLASSES)).astype(np.float32)
-    else:  # values, or a text's tokens, of which only the number is used
-        tokens = labels.dtype.kind != "f"
-        weights = np.clip(standardised((labels >= 0).sum(1)[:, None] if tokens else labels), -4, 4)
-    yield "their labels" if labels.ndim == 1 or not tokens else "their lengths", mean @ weights
+    elif labels.dtype.kind == "f":
+        weights = np.clip(standardised(labels), -4, 4)
+    else:  # a text's own tokens
+        weights = standardised((labels >= 0).sum(1, keepdims=True))
+    yield "their labels" if labels.ndim == 1 else "their labels or lengths", mean @ weights
     joint = np.hstack([mean @ (vectors * weight[:, None]) for weight in weights.T])
     yield "how features go with labels", joint
     yield "how far one stands from the next", np.linalg.norm(joint - joint.mean(0), axis=1)[:, None]

@@ -16,9 +16,10 @@ from torch.nn import functional as F
 from trainedon.data import Kind
 from trainedon.errors import InputError, ModelError
 from trainedon.models.device import pick_device
+from trainedon.models.faults import lacks_memory
 from trainedon.models.hub import quiet
 from trainedon.models.outputs import convert_outputs
-from trainedon.models.weights import frozen_copy
+from trainedon.models.weights import fingerprint, frozen_copy
 from trainedon.shadows.failures import explained
 from trainedon.shadows.fingerprint import state_fingerprint
 from trainedon.shadows.learner import WIDEST_LAYER, Form, Layer, Learner, Rows, TargetOptions
@@ -44,7 +45,8 @@ class NetworkLearner(Learner):
             self.jobs, self.references = 1, 8
 
     def fingerprint(self) -> str:
-        return state_fingerprint(self.model)
+        """A scripted module hides its weights from all but `state_dict`."""
+        return fingerprint(self.model, state_fingerprint(self.model))
 
     def forms(self, features: pd.DataFrame, kind: Kind | None) -> Mapping[str, Form]:
         if kind == "image":
@@ -62,8 +64,10 @@ class NetworkLearner(Learner):
             self._forward(self.model, inputs[:2])
 
     def settle(self, inputs: Any, labels: Sequence[str]) -> None:
-        with self.running(self.model, inputs), torch.no_grad():
-            raw = self._forward(self.model, inputs[: self.rows_per_pass]).float().cpu()
+        blank = np.zeros(len(inputs[:256]))
+        with self.running(self.model, inputs):
+            rows = Rows(inputs[:256], blank, blank)
+            raw = torch.tensor(self._in_batches(rows, lambda b: self._forward(self.model, b.inputs)))
         self.output_kind = self.output_kind or _output_kind(raw, set(labels), self.classes)
         if self.output_kind == "values":
             self.task, self.classes = "values", None
@@ -146,9 +150,15 @@ class NetworkLearner(Learner):
     def _in_batches(self, rows: Rows, compute: Any) -> np.ndarray:
         order = np.arange(len(rows)) if rows.lengths is None else np.argsort(rows.lengths)
         batches = np.array_split(order, math.ceil(len(rows) / self.rows_per_pass))
-        with torch.no_grad(), quiet():
-            parts = [compute(rows.take(batch)).float().cpu().numpy() for batch in batches]
-        return np.concatenate(parts)[np.argsort(order)]
+        try:
+            with torch.no_grad(), quiet():
+                parts = [compute(rows.take(batch)).float().cpu().numpy() for batch in batches]
+            return np.concatenate(parts)[np.argsort(order)]
+        except Exception as error:
+            if self.rows_per_pass == 1 or not lacks_memory(error):
+                raise
+        self.rows_per_pass //= 2
+        return self._in_batches(rows, compute)
 
     def layers(self) -> list[Layer]:
         return [

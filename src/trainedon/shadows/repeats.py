@@ -18,7 +18,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from trainedon.data import similar_texts
 from trainedon.shadows.learner import Rows
-from trainedon.shadows.vectors import standardised
+from trainedon.shadows.vectors import as_texts, standardised
 
 _COMMON = 4  # repeats are natural if most rows turn up at this many origins
 _SAMPLE, _FEWEST_PAIRS, _NEIGHBOURS = 400, 20, 8
@@ -83,11 +83,14 @@ def _sampled(points: np.ndarray, metric: str) -> Iterator[tuple[int, np.ndarray]
 def _clusters(rows: Rows, points: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """(N,) a label that a row shares with its repeats."""
     origin = rows.origin
-    exact = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(points), index=False))[0]
-    everywhere = [np.stack([np.arange(len(exact)), np.unique(exact, return_index=True)[1][exact]])]
-    cells = np.asarray(rows.inputs).ravel() if rows.lengths is not None else None
-    if cells is not None and isinstance(cells[0], str):
-        everywhere += similar_texts.near_pairs([_sketches(cells)], np.arange(len(cells)))
+    content = pd.DataFrame(points)
+    everywhere: list[np.ndarray] = []
+    if (texts := as_texts(rows)) is not None:
+        content["text"] = texts  # short ones can share a vector
+        everywhere += similar_texts.near_pairs([_sketches(texts)], np.arange(len(texts)))
+    hashes = pd.util.hash_pandas_object(content, index=False)
+    _, firsts, exact = np.unique(hashes, return_index=True, return_inverse=True)
+    everywhere.append(np.stack([np.arange(len(exact)), firsts[exact]]))
     distinct = np.unique(exact * (origin.max() + 1) + origin, return_index=True)[1]
     near, far = _radii(points[distinct], origin[distinct], classes[distinct])
     nearby = _pairs(np.column_stack([points, _APART * origin]), distinct, near)
@@ -110,9 +113,9 @@ def _radii(points: np.ndarray, origin: np.ndarray, classes: np.ndarray) -> tuple
         across.append(np.sort(others)[: 4 * _COMMON])
     near, far = np.concatenate(within), np.concatenate(across)
     # Rows that are alike because they share their origin and class are no repeats.
-    limit = np.clip(np.median(near) / 2 / usual, _NEAREST, _FARTHEST) if len(near) else 0
+    limit = np.clip(np.median(near) / 2, _NEAREST * usual, _FARTHEST * usual) if len(near) else 0
     radius = _radius(far, _FARTHEST * usual)
-    return _radius(near, limit * usual), radius * ((far <= radius).sum() < _COMMON * len(across))
+    return _radius(near, limit), radius * ((far <= radius).sum() < _COMMON * len(across))
 
 
 def _radius(distances: np.ndarray, limit: float) -> float:

@@ -119,7 +119,8 @@ class Study:
             return
         rows, model, points = self.audit.training_rows(members), learner.model, []
         for epochs, more in zip(_EPOCHS, np.diff(_EPOCHS, prepend=0).tolist(), strict=True):
-            model = learner.onward(model, rows, more, self.seed + epochs)
+            with learner.running(None, rows.inputs):
+                model = learner.onward(model, rows, more, self.seed + epochs)
             reading = read(
                 learner, model, self.rows, learner.predict(model, self.rows), setting.layer
             )

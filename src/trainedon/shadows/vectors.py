@@ -22,17 +22,24 @@ def as_vectors(rows: Rows) -> np.ndarray:
     inputs = rows.inputs
     if sparse.issparse(inputs):
         return standardised(_projected(inputs))
-    first = next(iter(np.asarray(inputs[:1]).flat))
-    if isinstance(first, Image.Image):
-        inputs = np.stack([np.frombuffer(thumbnail(image), np.uint8) for image in inputs])
-    elif isinstance(first, str) and (inputs.ndim == 1 or rows.lengths is not None):
+    if (texts := as_texts(rows)) is not None:
         words = HashingVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), n_features=1 << 18)
-        return standardised(_projected(words.transform(np.ravel(inputs).astype(object))))
+        return standardised(_projected(words.transform(texts)))
+    if isinstance(np.asarray(inputs[:1]).flat[0], Image.Image):
+        inputs = np.stack([np.frombuffer(thumbnail(image), np.uint8) for image in inputs])
     elif isinstance(inputs, pd.DataFrame) or inputs.dtype.kind in "OU":
         columns = [_numbers(cells) for _, cells in pd.DataFrame(inputs).infer_objects().items()]
         inputs = standardised(np.column_stack(columns))
     inputs = inputs.reshape(len(rows), -1)
     return standardised(inputs if inputs.shape[1] <= WIDTH else _projected(inputs))
+
+
+def as_texts(rows: Rows) -> np.ndarray | None:
+    """(N,) the inputs, if each is one text."""
+    if sparse.issparse(rows.inputs) or np.size(rows.inputs) != len(rows):
+        return None
+    cells = np.asarray(rows.inputs, dtype=object).ravel()
+    return cells if all(isinstance(cell, str) for cell in cells) else None
 
 
 def standardised(columns: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ class Gap:
     effect: float
     error: float  # its standard error
     freedom: float  # degrees of freedom of that error
+    spread: float = 1.0  # that standard deviation, in the scores' own units
 
 
 def two_sample_gap(scores: np.ndarray, published: np.ndarray, strata: np.ndarray) -> Gap:
@@ -37,7 +38,8 @@ def two_sample_gap(scores: np.ndarray, published: np.ndarray, strata: np.ndarray
     spread = _floored(np.sqrt(residuals @ residuals / freedom), difference)
     error = np.sqrt(side**2 @ residuals**2 * len(values) / freedom) / weight
     smaller = min(published.sum(), (~published).sum())
-    return Gap(float(difference / spread), float(error / spread), max(min(freedom, smaller - 1), 1))
+    freedom = max(min(freedom, smaller - 1), 1)
+    return Gap(float(difference / spread), float(error / spread), freedom, float(spread))
 
 
 def paired_gap(differences: np.ndarray) -> Gap:

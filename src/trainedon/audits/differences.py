@@ -1,0 +1,85 @@
+"""Do the two sets differ, whatever the suspect was trained on?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trainedon import controls, progress
+from trainedon.controls.telling_words import telling_words
+from trainedon.controls.word_order import PLACING
+from trainedon.data.pool import Pool
+from trainedon.models.masks import keyed_rng
+from trainedon.results.verify import Controls, WordOrder
+from trainedon.stats.adjust import unit_means
+from trainedon.stats.permutation import Gap, permutation_p_value, two_sample_gap
+
+_CONTROLLED = 5_000  # items a side that the controls look at
+Load = Callable[[Sequence[int]], list[Any]]
+
+
+def controlled_entries(pool: Pool) -> np.ndarray:
+    sizes = np.bincount(pool.units)
+    return pool.entries(*(side[sizes[side].cumsum() <= _CONTROLLED] for side in pool.sides))
+
+
+def control(
+    pool: Pool, seed: int, *, with_order: bool = True, shown: Load | None = None
+) -> tuple[controls.Reference, Controls | None]:
+    """The built-in reference and what the controls find. Twins need no controls.
+
+    `shown` loads entries as a model sees them, which leaves out how their files were stored.
+    """
+    entries = controlled_entries(pool)
+    load: Load = shown or pool.load
+    storage = pd.DataFrame() if shown else pool.storage(entries)
+    with progress.task("Running the controls"):
+        description = controls.describe(pool.kind, load, entries, storage)
+        reference = controls.builtin_reference(description, pool.units[entries])
+        if pool.paired:
+            return reference, None
+        labels = pool.published[entries], pool.units[entries], pool.strata[entries]
+        order = reference.word_order() if with_order else None
+        rng = keyed_rng(seed, "controls")
+        found = run_controls(description, reference.difficulty, order, *labels, rng)
+        if found.differing and pool.kind == "text":
+            words = telling_words(load(entries.tolist()), *labels)
+            found = replace(found, differing=words + found.differing)
+        return reference, found
+
+
+def run_controls(
+    description: controls.Description,
+    difficulty: np.ndarray,
+    order: pd.DataFrame | None,
+    published: np.ndarray,
+    units: np.ndarray,
+    strata: np.ndarray,
+    rng: np.random.Generator,
+) -> Controls:
+    """Do the sets differ to a blind classifier, to the built-in reference, or in word order?"""
+
+    def compared(values: np.ndarray, smallest: float) -> tuple[Gap, float]:
+        means, rows = unit_means(values, units)
+        labels = published[rows], strata[rows]
+        p_value = permutation_p_value(means, *labels, two_sided=True, smallest=smallest, rng=rng)
+        return two_sample_gap(means, *labels), p_value
+
+    blind = controls.blind_test(description, published, units, strata, rng)
+    gap, p_value = compared(difficulty, 0.005)
+    found = Controls(blind.auc, blind.p_value, blind.differing, gap.effect, gap.error, p_value)
+    if order is None:
+        return found
+    tests = {name: compared(order[name].to_numpy(), 0.002) for name in order}
+    clearest, p_value = min(tests.values(), key=lambda test: test[1])
+    placing = tests[PLACING][0]
+    displaced = -order[PLACING].mean() / placing.spread  # the gap, were all long words displaced
+    most = abs(placing.effect) + 2 * placing.error
+    share = most / displaced if displaced > most else 1.0
+    return replace(
+        found, order=WordOrder(clearest.effect, min(p_value * len(tests), 1.0), float(share))
+    )
