@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 from trainedon.stats import ranks
@@ -45,3 +46,14 @@ def test_a_rehearsal_is_made_as_noisy_as_the_target_and_no_stronger_than_the_fac
     assert (present.mean(), present.std()) == pytest.approx((7, 2), abs=0.15)
     assert ranks.transfer(members, strangers, null, none, 0.5).mean() == pytest.approx(4, abs=0.15)
     assert ranks.transfer(members, strangers, null, found, 1.0).mean() == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    ("lead", "present", "expected"),
+    [(4, 100, [1, 1]), (2, 100, [0.5, 0.5]), (0.5, 200, [0.125, 0.125]), (4, 0, [0, 1])],
+)
+def test_a_lead_is_what_the_scores_show_or_else_what_is_trusted(lead, present, expected):
+    null, rehearsed, scores = norm.ppf((np.arange(200) + 0.5) / 200) + np.array([[0], [4], [0]])
+    scores[np.random.default_rng(0).permutation(200)[:present]] += lead
+    found = ranks.supported_leads(scores, null, rehearsed, np.array([0, 1]))
+    assert found == pytest.approx(expected, abs=0.08)

@@ -32,11 +32,9 @@ def run_checks(
     gain = hardness - _errors(audit, audit.target)
     learnt = gain[~proxy] > gain[proxy].max()
     odd = learnt & (scores[~proxy] < np.quantile(scores[proxy], 0.75))
-    checks = [
-        resemblance,
-        likeness(audit, hardness, in_doubt=not resemblance.passed),
-        *_overlooked(int(odd.sum()), len(odd), int(proxy.sum())),
-    ]
+    checks = [resemblance, alike := likeness(audit, hardness, in_doubt=not resemblance.passed)]
+    if alike.passed:
+        checks += _overlooked(int(odd.sum()), len(odd), int(proxy.sum()))
     if onward:
         detail = (
             "Shadows trained onward from the target saw their origins last, and remember them "

@@ -56,11 +56,11 @@ def decide(
     present = present - (1 - likely) * lead
 
     checks, learnt = run_checks(audit, references, scores.target, onward)
+    unlike = next((c for c in checks if c.name == LIKENESS and not c.passed), None)
     calls = [ranks.discoveries(p, alpha).any() for p in (p_missing, rehearsed)]
-    if sure <= trusted[0] and calls == [False, True]:
+    if sure <= trusted[0] and calls == [False, True] and not unlike:
         checks.append(unconfirmed(audit, data.repeats_kept))
     failed = [check for check in checks if not check.passed]
-    unlike = next((check for check in failed if check.name == LIKENESS), None)
     p_missing[learnt | bool(failed)] = 1
     if unlike:
         p_present[:] = 1

@@ -89,6 +89,10 @@ def _state(value: Any) -> Any:
         return value.to_numpy(), [axis.to_numpy() for axis in getattr(value, "axes", ())]
     if isinstance(value, KDTree | BallTree):  # which also count the queries that they answer
         return value.get_arrays()[0]
+    if isinstance(value, np.random.RandomState):  # a file need not keep the seed of its state
+        return value.get_state(legacy=False)
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
     if "torch" in libraries and hasattr(value, "dequantize"):  # a tensor
         dense = value.detach().cpu().to_dense()
         narrow = dense.is_quantized or (dense.is_floating_point() and dense.itemsize < 4)

@@ -67,7 +67,9 @@ class NetworkLearner(Learner):
         blank = np.zeros(len(inputs[:256]))
         with self.running(self.model, inputs):
             rows = Rows(inputs[:256], blank, blank)
-            raw = torch.tensor(self._in_batches(rows, lambda b: self._forward(self.model, b.inputs)))
+            raw = torch.tensor(
+                self._in_batches(rows, lambda b: self._forward(self.model, b.inputs))
+            )
         self.output_kind = self.output_kind or _output_kind(raw, set(labels), self.classes)
         if self.output_kind == "values":
             self.task, self.classes = "values", None
