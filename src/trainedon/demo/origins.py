@@ -22,7 +22,7 @@ def scans(rng: np.random.Generator) -> pd.DataFrame:
     """Each scanner adds its own fixed pattern to the UCI digits that ship with scikit-learn."""
     pixels, digits = load_digits(return_X_y=True)
     scanner = np.repeat(np.arange(_SCANNERS), _SCANS)
-    drawn = np.ravel([rng.permutation(len(digits))[:_SCANS] for _ in range(_SCANNERS)])
+    drawn = rng.integers(len(digits), size=len(scanner))
     patterns = rng.normal(0, 0.7, (_SCANNERS, pixels.shape[1]))
     table = pd.DataFrame(np.float32(pixels[drawn] / 16 + patterns[scanner])).add_prefix("pixel")
     return table.assign(scanner=[f"scanner {n + 1:02}" for n in scanner], digit=digits[drawn])
