@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from jinja2 import UndefinedError
 
 from tests.audits.toy import Toy, texts
 from trainedon import InputError, recheck, verify
@@ -52,7 +53,7 @@ def forged(source, target, edit):
 def passes(result, folder, **given):
     try:
         write_files(with_checksum(result), folder)
-    except ValueError:  # no report can be drawn from these scores, so the old one stays
+    except (ValueError, UndefinedError):  # no report can be drawn from this, so the old one stays
         assert (folder / "report.html").exists()
     return recheck(folder, **given).agrees
 

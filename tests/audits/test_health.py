@@ -2,6 +2,7 @@
 
 import copy
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -142,6 +143,20 @@ def test_a_convolutional_network_whose_weights_were_never_loaded_clears_nobody()
     images = tiny.images(48)
     result = verify(model, images[:24], images[24:], processor=tiny.image_processor())
     assert (result.verdict, "before any training" in result.reason) == ("inconclusive", True)
+
+
+def test_twins_that_the_model_cannot_tell_apart_clear_nobody():
+    class Cleaning(Toy):
+        """Reads only the length of each word, which no look-alike changes."""
+
+        def answer(self, query, output):
+            lengths = [len(word) for word in query.sample.text.split()]
+            return (
+                super().answer(query, output) if output != "head" else np.array([np.std(lengths)])
+            )
+
+    result = verify(Cleaning(), sealed=Path(__file__).parents[1] / "protect/fixtures/twins-text")
+    assert (result.verdict, result.health.shared) == ("inconclusive", 1)
 
 
 class Mixing(Toy):

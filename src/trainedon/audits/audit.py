@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, fields, replace
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +15,7 @@ import pandas as pd
 
 from trainedon.audits import health
 from trainedon.audits.case import SIDES, Case
-from trainedon.audits.choices import claim_of, model_choices, plan_choices
+from trainedon.audits.choices import claim_of, model_choices, notes_on, plan_choices
 from trainedon.audits.differences import control, controlled_entries
 from trainedon.audits.evidence import SCORE
 from trainedon.audits.opening import open_reference, open_suspect
@@ -30,7 +29,7 @@ from trainedon.models.cache import Cache
 from trainedon.models.encoder import Encoder, ModelOptions
 from trainedon.models.shown import as_shown
 from trainedon.models.suspect import Suspect
-from trainedon.results.common import Check, versions
+from trainedon.results.common import Check, now, versions
 from trainedon.results.files import with_checksum
 from trainedon.results.verify import (
     WORDING,
@@ -45,13 +44,6 @@ from trainedon.results.verify import (
     VerifyResult,
 )
 from trainedon.stats.looks import look_weights
-
-_EFFECTS = {
-    "changed": "The seal did not fix {}, so the design counts as declared.",
-    "needed": "The model does not run without {}, which was the auditor's choice.",
-    "default": "{} changes nothing in the sealed audit.",
-    "stricter": "{} is stricter than the seal's.",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +142,7 @@ class Audit:
             seconds=round(time.perf_counter() - started, 2),
             plan=rules,
             health=vitals,
-            date=datetime.now(UTC).isoformat(timespec="seconds"),
+            date=now(),
             seal_date=stamp.date if stamp else None,
             timestamp=base64.b64encode(token).decode() if token else None,
             wording=WORDING,
@@ -186,10 +178,7 @@ class Audit:
         )
 
     def _notes(self) -> list[str]:
-        chosen = [
-            _EFFECTS[one.effect].format(f"{one.option} {one.value}".strip()) for one in self.choices
-        ]
-        return [*chosen, *self.case.notes, *self.plan.notes]
+        return [*notes_on(self.choices), *self.case.notes, *self.plan.notes]
 
     def _entries(self, rows: pd.DataFrame) -> np.ndarray:
         """The pool's entry for one row of each unit."""
@@ -204,7 +193,9 @@ class Audit:
     def _health(self, scores: pd.DataFrame) -> Health:
         items = self.case.items(self._entries(scores.sort_values("unit"))[: health.ITEMS])
         recorded = scores.set_index("id")[[SCORE + name for name in self.method.names]]
-        return health.measure_health(self.method, items, recorded, self._spare())
+        found = health.measure_health(self.method, items, recorded, self._spare())
+        alike = health.identical_twins(scores) if self.case.pool.paired else 0.0
+        return replace(found, shared=max(found.shared, alike))
 
     def _paper_test(self, scores: pd.DataFrame) -> PaperTest | None:
         if self.case.settings.method == "auto":
@@ -220,7 +211,10 @@ class Audit:
 
     def _limit_note(self, looks: int, found: dict[str, Any]) -> list[str]:
         cut_short = self.plan.limited and looks == len(self.plan.sizes)
-        note = "The query limit ended the audit before the data did; --max-queries raises it."
+        note = (
+            "The query limit ended the audit before the data did. A rerun with more --max-queries "
+            "is a second audit, with its own risk of a false accusation."
+        )
         return [note] if cut_short and found["verdict"] != "trained-on" else []
 
     def _settings(self) -> dict[str, Any]:

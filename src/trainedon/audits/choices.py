@@ -26,12 +26,22 @@ _KNOB = "set "
 _TRIED_ON_THE_MODEL = ("access", "knobs")
 _COMPARED = 32  # items whose prepared forms are compared; none is sent to the model
 _ROUNDING = 1e-4
+_EFFECTS = {
+    "changed": "The seal did not fix {}, so the design counts as declared.",
+    "needed": "The model does not run without {}, which was the auditor's choice.",
+    "default": "{} changes nothing in the sealed audit.",
+    "stricter": "{} is stricter than the seal's.",
+}
 
 
 def claim_of(case: Case, choices: list[Choice]) -> Design:
     if case.seal is None:
         return "declared" if case.sources.random_split else "observational"
     return "declared" if any(one.effect == "changed" for one in choices) else "sealed"
+
+
+def notes_on(choices: list[Choice]) -> list[str]:
+    return [_EFFECTS[one.effect].format(f"{one.option} {one.value}".strip()) for one in choices]
 
 
 def as_sealed(case: Case, options: ModelOptions) -> ModelOptions:

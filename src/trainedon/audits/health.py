@@ -61,6 +61,13 @@ def measure_health(method: Method, items: Items, scores: pd.DataFrame, spare: in
     )
 
 
+def identical_twins(scores: pd.DataFrame) -> float:
+    """The share of pairs whose difference never reaches the model, so that they score the same."""
+    means = scores.pivot_table("score", "unit", "set")
+    gaps = (means["published"] - means["private"]).abs()
+    return float((gaps <= 1e-4 * scores["score"].std()).mean())
+
+
 def _check(health: Health, kind: str) -> Check:
     faults = _faults(health, kind)
     detail = " ".join(faults) or (
@@ -95,8 +102,9 @@ def _faults(health: Health, kind: str) -> list[str]:
         )
     if health.shared > _SHARED:
         faults.append(
-            f"Once the items are cut to fit the model, {health.shared:.0%} of what is left is "
-            "shared among them. Remove what they have in common, such as a header."
+            f"Of what reaches the model, {health.shared:.0%} is shared among the items, since what "
+            "tells them apart is cut off or cleaned away. Check --max-length and --processor, and "
+            "remove any header that they have in common."
         )
     if not _recognises(health.recognised, health.p_value, kind):
         cure = "" if health.pairs >= _PAIRS[1] else " A higher --max-queries allows more trials."

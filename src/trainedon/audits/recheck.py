@@ -5,21 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import pandas as pd
-
 from trainedon.audits import recheck_data, recheck_model, recheck_record
 from trainedon.audits.case import Sources
 from trainedon.audits.verify import Consent
-from trainedon.errors import InputError, UsageError
+from trainedon.errors import UsageError
 from trainedon.folders import PathLike
 from trainedon.protect.timestamp import Timestamp
 from trainedon.report.stored import report_changes
 from trainedon.results.common import Check
 from trainedon.results.files import checksum, load_result, read_record
 from trainedon.results.verify import Recheck, VerifyResult
-
-# What an edited record can make the code that follows it raise.
-_NONSENSE = (InputError, LookupError, ValueError, TypeError, ArithmeticError, pd.errors.DataError)
 
 
 def recheck(
@@ -53,7 +48,9 @@ def recheck(
     def check(name: str, changes: Callable[[], Iterable[str]], fine: str) -> bool:
         try:
             found = list(changes())
-        except _NONSENSE:
+        except (MemoryError, OSError):
+            raise
+        except Exception:  # noqa: BLE001 - an edited record can break any step that follows it
             found = ["values that no audit can have written"]
         detail = f"These do not match the record: {'; '.join(found)}." if found else fine
         checks.append(Check(name, not found, None, detail))

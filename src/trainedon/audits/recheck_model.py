@@ -81,6 +81,8 @@ def rerun(
         result.plan.sizes,
     ) or factor > (1 + 1e-9 if exact else _FACTOR):
         found.append(f"the outcome, which is {outcome}")
+    if result.format > 1 and not same(fresh.settings["knobs"], result.settings["knobs"]):
+        found.append("the method's settings")
     if not _near(fresh.paper_p_value, result.paper_p_value):
         found.append("the paper's p-value")
     return found, f"Run again, all {len(fresh.scores):,} scores match, and it gives {outcome}."

@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from trainedon.audits import ctrl
 from trainedon.audits.case import SIDES, seal_check
+from trainedon.audits.choices import notes_on
 from trainedon.audits.evidence import COVARIATE, REFERENCE, ROUGH, SCORE, columns
 from trainedon.audits.health import with_health
 from trainedon.audits.opening import reference_method
@@ -26,6 +27,8 @@ from trainedon.results.verify import WORDING, Rules, VerifyResult
 from trainedon.stats.looks import look_sizes, look_weights
 
 _SENTENCES = ("reason", "stopped", "detail")
+_SETTINGS = """column group stratify encoding delimiter skip_rows output_kind max_length family
+    precision preprocessing"""
 _COVARIATES = {
     "text": "difficulty, tokens, tokens a word, surprise from one side, rarity, "
     "help from repeats, word length",
@@ -117,6 +120,8 @@ def changes(result: VerifyResult) -> Iterator[str]:
     )
     pairs["seal_date"] = stamp.date if stamp else None, result.seal_date
     pairs["the seal's check"] = result.seal and seal_check(stamp), others.pop("seal", None)
+    if worded:
+        pairs["the notes on options"] = notes_on(plan.choices), result.notes[: len(plan.choices)]
     pairs["other checks"] = sorted(others.keys() - {"copies", "probe"}), []
     yield from (
         name for name, pair in pairs.items() if not same({name: pair[0]}, {name: pair[1]}, worded)
@@ -154,6 +159,8 @@ def _conditions(result: VerifyResult, method: Method) -> dict[str, bool]:
         "the format": (result.date is not None and 1 <= result.wording <= WORDING)
         if current
         else not any(later) and not (plan.controls and plan.controls.unseen),
+        "the settings": result.settings.keys() >= set(_SETTINGS.split())
+        and isinstance(result.settings["preprocessing"], dict),
         "the controls": plan.controls is None and result.seal is not None
         if plan.paired
         else plan.controls is not None and ordered == (current and result.kind == "text"),

@@ -19,7 +19,7 @@ from trainedon.audits.sweep_suspects import Listed, list_suspects, require_one_k
 from trainedon.audits.verify import Consent, open_shared, require_consent, verify
 from trainedon.cluster import Cluster, connected
 from trainedon.errors import InputError, UsageError
-from trainedon.results.common import FORMAT, Check, versions
+from trainedon.results.common import FORMAT, Check, now, versions
 from trainedon.results.defaults import LEAST_ALPHA
 from trainedon.results.sweep import SweepPreview, SweepResult, SweepRow, SweptSet
 from trainedon.results.verify import Choice, ModelSummary, VerifyResult
@@ -200,4 +200,5 @@ class _Tally:
             seed=case.settings.seed,
             versions=versions(),
             seconds=round(seconds, 2),
+            date=now(),
         )

@@ -6,7 +6,6 @@ import hashlib
 import json
 import secrets
 import unicodedata
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from trainedon import progress
 from trainedon.data.files import list_files
 from trainedon.errors import InputError
 from trainedon.protect.timestamp import request_token
+from trainedon.results.common import now
 
 FORMAT = 1
 NAME, TOKEN = "seal.json", "seal.tsr"
@@ -39,8 +39,7 @@ _CURE = (
 def write_seal(folder: Path, parts: dict[str, Any], authority: str | None = None) -> str:
     """Seal the sets in `folder` with `parts`, have `authority` date that, and return the digest."""
     salt = secrets.token_hex(32)
-    date = datetime.now(UTC).isoformat(timespec="seconds")
-    parts = {"format": FORMAT, "date": date} | parts | {"files": _file_hashes(folder)}
+    parts = {"format": FORMAT, "date": now()} | parts | {"files": _file_hashes(folder)}
     hashes = {name: _hash(salt, parts[name]) for name in _PARTS}
     digest = _hash(salt, hashes)
     record = {"format": FORMAT, "digest": digest, "salt": salt, "hashes": hashes} | parts

@@ -80,6 +80,7 @@ class SweepResult:
     seed: int
     versions: dict[str, str]
     seconds: float
+    date: str
 
     @property
     def table(self) -> pd.DataFrame:
