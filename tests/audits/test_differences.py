@@ -68,7 +68,7 @@ def test_drafts_too_subtle_for_the_controls_accuse_no_innocent_model():
     )
 
     published, private = split(0, len(PROSE) // 2)
-    assert verify(Fastidious(published, gain=4), published, private).verdict == "trained-on"
+    assert verify(Fastidious(published, gain=8), published, private).verdict == "trained-on"
 
 
 def test_telling_words_are_quoted_only_if_they_are_public():
@@ -93,6 +93,20 @@ def test_case_counts_only_for_a_model_that_reads_it(tmp_path):
         verify(Toy(), PUBLISHED, [*map(str.upper, PRIVATE)], random_split=True).design
         == "observational"
     )
+
+
+@pytest.mark.parametrize("access", ["head", "tokens"])
+def test_what_the_tokenizer_removes_moves_no_score(access):
+    """Accents and invisible characters would still shift the masks and the adjustment."""
+    published, private = tiny.texts(60, 1), tiny.texts(60, 2)
+    options = {"processor": tiny.tokenizer(), "random_split": True, "access": access}
+    for change in (lambda text: text.replace("e", "é"), lambda text: text.replace("i", "i\u200b")):
+        result = verify(tiny.text_model(), [*map(change, published)], private, **options)
+        gaps = result.scores.filter(like="covariate:").groupby(result.scores["set"]).mean().diff()
+        assert result.design == "declared"
+        assert (
+            gaps.iloc[1].abs() < 0.5 * result.scores.filter(like="covariate:").std() + 1e-9
+        ).all()
 
 
 def test_a_files_format_counts_only_if_it_changes_the_pixels():

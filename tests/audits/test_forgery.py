@@ -37,7 +37,7 @@ def forged(source, target, edit):
         plan, numbers = result.plan, sorted(set(scores["look"]))
         found = judge(plan, [(scores[scores["look"] <= n], 700 * n) for n in numbers])
         health = result.health if found.verdict == "no-evidence" and result.format > 1 else None
-        found = with_health(found, health, "text") if health else found
+        found = with_health(found, health, 0.75) if health else found
         tested = found.scores["set"].value_counts()
         sets = {name: replace(one, tested=int(tested[name])) for name, one in result.sets.items()}
         json.dumps([vars(look) for look in found.looks], allow_nan=False)
@@ -218,6 +218,25 @@ def test_made_up_scores_of_a_reference_frame_nobody(tmp_path):
         assert not passes(result, tmp_path / "forged", **given)
 
 
+def test_an_invented_reference_excuses_no_other_edit(tmp_path):
+    verify(wrecked(), **SETS, random_split=True, out=tmp_path / "honest")
+
+    def edit(record, scores):
+        record["reference"] = {"name": "ours", "fingerprint": "0"}
+        record["health"].update(recognised=1.0, p_value=0.0005)
+        noise = np.random.default_rng(0).normal(size=len(scores))
+        scores.insert(len(scores.columns) - 2, "reference:loss", noise)
+
+    result = forged(tmp_path / "honest", tmp_path / "forged", edit)
+    assert (result.verdict, passes(result, tmp_path / "forged", **SETS)) == ("no-evidence", True)
+    assert not recheck(tmp_path / "forged", **SETS, model=wrecked()).agrees
+
+
+def test_options_of_any_type_are_recorded_so_that_they_recheck(tmp_path):
+    verify(Toy(), **SETS, max_queries=np.int64(900), set={"batch_size": None}, out=tmp_path)
+    assert recheck(tmp_path, **SETS, model=Toy()).agrees
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -236,7 +255,12 @@ def test_another_matplotlib_excuses_only_a_drawing(honest, tmp_path):
     result = load_result(honest)
     assert passes(replace(result, versions=result.versions | {"matplotlib": "3.0"}), tmp_path)
     page = (tmp_path / "report.html").read_text("utf-8")
-    for extra, agrees in (("<g></g>", True), ("<style>h1 {display: none}</style>", False)):
+    extras = {
+        "<g></g>": True,
+        "<style>h1 {display: none}</style>": False,
+        "<text>Guilty</text>": False,
+    }
+    for extra, agrees in extras.items():
         (tmp_path / "report.html").write_text(page.replace("</svg>", f"{extra}</svg>"), "utf-8")
         outcome = recheck(tmp_path)
         assert (outcome.agrees, "charts" in outcome.not_checked[0]) == (agrees, agrees)

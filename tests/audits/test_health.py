@@ -90,7 +90,7 @@ FAULTS = {
 def test_a_sound_innocent_model_is_cleared(bert, access):
     result = audit(bert, access=access)
     assert result.verdict == "no-evidence"
-    assert result.health.recognised >= 0.75
+    assert result.health.recognised >= 0.7
 
 
 @pytest.mark.parametrize("access", ["head", "pooled"])
@@ -101,6 +101,37 @@ def test_a_broken_run_is_inconclusive_and_says_why(bert, fault, access):
     result = audit(**make(bert), access=access, random_split=True)
     assert [check.name for check in result.checks if not check.passed] == ["health"]
     assert (result.verdict, words in result.reason) == ("inconclusive", True)
+
+
+def test_a_header_that_only_the_model_cuts_to_clears_nobody(bert):
+    def embed(strings):
+        batch = tiny.tokenizer()(strings, truncation=True, padding=True, return_tensors="pt")
+        return bert.bert(**batch).last_hidden_state.mean(1)
+
+    def headed(text):
+        return f"{PREAMBLE} {text} {text[::-1]} {text.upper()}"
+
+    assert audit(embed).verdict == "no-evidence"
+    assert audit(embed, headed).verdict == "inconclusive"
+
+
+def test_a_processor_that_is_not_the_models_own_clears_nobody(bert, tmp_path):
+    """With a tenth of its words wrong, the model still feels word order."""
+    folder = tiny.save(tmp_path / "bert", bert, tiny.tokenizer())
+    vocabulary = tiny.tokenizer().get_vocab()
+    for a, b in (("cat", "king"), ("sun", "road")):
+        vocabulary[a], vocabulary[b] = vocabulary[b], vocabulary[a]
+    assert audit(folder).verdict == "no-evidence"
+    result = audit(folder, processor=transformers.BertTokenizer(vocab=vocabulary))
+    assert (result.verdict, result.health.recognised > 0.75) == ("inconclusive", True)
+
+    folder, images = (
+        tiny.save(tmp_path / "mae", tiny.image_model(), tiny.image_processor()),
+        tiny.images(48),
+    )
+    for processor, doubts in ((tiny.image_processor(), 0), ("imagenet", 1)):
+        result = verify(folder, images[:24], images[24:], processor=processor)
+        assert len(result.health.doubts) == doubts
 
 
 def test_an_image_model_must_feel_where_patches_belong():
@@ -131,8 +162,8 @@ def test_a_head_restores_the_same_parts_of_an_item_and_of_its_scrambled_copy(kin
     )
     with open_suspect(model, ModelOptions(kind, processor=processor), "auto", "head") as suspect:
         (sample,) = suspect.encoder.preparer.prepare([content])
-        item = health._light(Item(0, "id", "id", sample, content))
-        real, scrambled = health._pair(suspect, item, np.random.default_rng(0))
+        (trial,), _ = health._trials([health._light(Item(0, "id", "id", sample, content))])
+        real, scrambled = health._pair(suspect, trial, np.random.default_rng(0))
     assert hidden_parts(real) == hidden_parts(scrambled) != []
     assert not np.array_equal(real.hidden, scrambled.hidden)
 

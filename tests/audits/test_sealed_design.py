@@ -100,6 +100,16 @@ def test_the_kind_of_output_belongs_to_the_seal():
     assert design(classify, output_kind="probabilities") == "declared"
 
 
+def test_the_batch_size_belongs_to_the_seal_if_the_model_minds_it():
+    def careless(strings):
+        return [[len(one), sum(map(len, strings)) / len(strings)] for one in strings]
+
+    assert {design(careless, set={"batch_size": size}) for size in (1, 7)} == {"declared"}
+    assert (
+        design(lambda strings: [[len(one)] for one in strings], set={"batch_size": 7}) == "sealed"
+    )
+
+
 def test_an_option_that_the_model_needs_keeps_the_design_and_is_shown(tmp_path):
     model, tokenizer = tiny.text_model(), tiny.tokenizer()
     result = verify(model, sealed=SEAL, processor=tokenizer, out=tmp_path)

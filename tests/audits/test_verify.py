@@ -243,5 +243,5 @@ def test_a_server_with_new_weights_gets_no_stale_scores(tmp_path):
     with pytest.raises(ModelError, match="changed since the interrupted run"):
         served(Faulty(lambda x: 2 * x))
     assert served(Faulty(lambda x: 2 * x)) > 1500
-    assert served(Faulty(lambda x: 2 * x)) <= 60  # the probes, and eight items again
+    assert served(Faulty(lambda x: 2 * x)) <= 80  # the probes, and a few items again
     assert served(Toy()) > 1500

@@ -68,3 +68,14 @@ def test_every_option_of_the_model_is_part_of_the_key(option, tmp_path):
     sets, second = (texts(30, 1), texts(30, 2)), Toy()
     verify(Toy(), *sets, cache=tmp_path)
     assert verify(second, *sets, cache=tmp_path, **option).queries == len(second.asked)
+
+
+def test_two_functions_that_agree_on_the_probe_share_no_score(tmp_path):
+    def reading(most):
+        return lambda strings: [
+            [len(one[:most]), one[:most].count("1"), one.count("[")] for one in strings
+        ]
+
+    sets = texts(40, 1, words=(50, 60)), texts(40, 2, words=(50, 60))
+    verify(reading(150), *sets, cache=tmp_path)
+    assert verify(reading(900), *sets, cache=tmp_path).effect == verify(reading(900), *sets).effect

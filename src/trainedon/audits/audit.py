@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import base64
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic_core import to_jsonable_python
 
 from trainedon.audits import health
 from trainedon.audits.case import SIDES, Case
@@ -22,11 +23,12 @@ from trainedon.audits.opening import open_reference, open_suspect
 from trainedon.audits.plan import Plan, make_plan
 from trainedon.audits.scoring import score_looks
 from trainedon.audits.verdict import MARGIN, Finding, difference, judge
+from trainedon.data import Content, ItemSet
 from trainedon.folders import PathLike
 from trainedon.methods import new_method
 from trainedon.methods.base import Method, PaperTest
 from trainedon.models.cache import Cache
-from trainedon.models.encoder import Encoder, ModelOptions
+from trainedon.models.encoder import Encoder, ModelOptions, Preparer
 from trainedon.models.shown import as_shown
 from trainedon.models.suspect import Suspect
 from trainedon.results.common import Check, now, versions
@@ -60,23 +62,38 @@ class Audit:
         return claim_of(self.case, self.choices)
 
     @cached_property
-    def controls(self) -> Controls | None:
-        """Sets that differ are compared again as the model gets them, which is what counts."""
-        case, (_, found) = self.case, self.case.controlled
-        if found is None or not self._differ_as_given():
-            return found
-        preparer = self.method.suspect.encoder.preparer
-        _, seen = control(
-            case.pool,
-            case.settings.seed,
-            shown=lambda some: as_shown(preparer, case.pool.load(some)),
+    def seen(self) -> Case:
+        """Sets that differ are taken as the model gets them, if that leaves them alike."""
+        case, preparer = self.case, self.method.suspect.encoder.preparer
+        if not self._differ_as_given():
+            return case
+        published, private = (
+            replace(
+                one,
+                load=partial(_load_shown, preparer, one),
+                storage=one.storage[[]].reindex(range(len(one))),
+            )
+            for one in case.pool.sets
         )
-        if seen is None or difference(seen, self.claim):
-            return found
-        return replace(seen, unseen=found.differing or ["their wording"])
+        pool = replace(case.pool, sets=(published, private))
+        (builtin, found), given = control(pool, case.settings.seed), case.controlled[1]
+        if found is None or given is None or difference(found, self.claim):
+            return case
+        # Masks are drawn over a text's words. An image would be cropped a second time.
+        seen = replace(case, pool=pool if pool.kind == "text" else case.pool)
+        vars(seen)["controlled"] = builtin, replace(found, unseen=given.differing or ["wording"])
+        return seen
+
+    @property
+    def controls(self) -> Controls | None:
+        return self.seen.controlled[1]
 
     def _differ_as_given(self) -> bool:
-        return self.case.format > 1 and bool(difference(self.case.controlled[1], self.claim))
+        """A seal's sets differ only by chance, and a second try would add to alpha."""
+        case = self.case
+        return (
+            case.format > 1 and not case.seal and bool(difference(case.controlled[1], self.claim))
+        )
 
     def preview(self) -> Preview:
         encoders = [each.suspect.encoder for each in (self.method, self.reference) if each]
@@ -102,7 +119,7 @@ class Audit:
         return self.case.pool.ids[np.concatenate([*again, self.plan.fitted, *self.plan.added])]
 
     def tables(self) -> Iterator[pd.DataFrame]:
-        return score_looks(self.case, self.plan, self.method, self.reference)
+        return score_looks(self.seen, self.plan, self.method, self.reference)
 
     def run(self, started: float) -> VerifyResult:
         """`started` is the `time.perf_counter()` at which the user's call began."""
@@ -113,7 +130,9 @@ class Audit:
             suspect.require_steady()
             if case.format > 1:
                 vitals = self._health(finding.scores)
-                finding = health.with_health(finding, vitals, case.pool.kind)
+                finding = health.with_health(
+                    finding, vitals, health.needed(suspect.kind, suspect.access)
+                )
         for each in filter(None, (self.method, self.reference)):
             each.suspect.finish()
 
@@ -191,7 +210,7 @@ class Audit:
         return self.plan.spare - overrun
 
     def _health(self, scores: pd.DataFrame) -> Health:
-        items = self.case.items(self._entries(scores.sort_values("unit"))[: health.ITEMS])
+        items = self.seen.items(self._entries(scores.sort_values("unit"))[: health.ITEMS])
         recorded = scores.set_index("id")[[SCORE + name for name in self.method.names]]
         found = health.measure_health(self.method, items, recorded, self._spare())
         alike = health.identical_twins(scores) if self.case.pool.paired else 0.0
@@ -203,9 +222,9 @@ class Audit:
         sides = []
         for name in SIDES:
             rows = scores[scores["set"] == name].drop_duplicates("unit")
-            items = self.case.items(self._entries(rows))
+            items = self.seen.items(self._entries(rows))
             sides.append((items, rows[[SCORE + one for one in self.method.names]].to_numpy()))
-        paper = self.method.paper_test(self.case.items(self.plan.fitted), sides)
+        paper = self.method.paper_test(self.seen.items(self.plan.fitted), sides)
         self.method.suspect.check()
         return paper
 
@@ -220,7 +239,7 @@ class Audit:
     def _settings(self) -> dict[str, Any]:
         settings, sources, options = self.case.settings, self.case.sources, self.options
         encoder = self.method.suspect.encoder
-        return {
+        recorded = {
             "access": settings.access,
             "max_queries": settings.max_queries or self.method.default_budget,
             "min_effect": settings.min_effect,
@@ -238,6 +257,7 @@ class Audit:
             "precision": encoder.precision,
             "preprocessing": encoder.preparer.settings,
         }
+        return dict(to_jsonable_python(recorded, fallback=lambda number: number.item()))  # NumPy's
 
 
 @contextmanager
@@ -266,6 +286,10 @@ def plan_audit(
     from trainedon.audits.ctrl import plan_triggers  # which builds on `Audit`
 
     return plan_triggers(case, options, method, case.family, choices)
+
+
+def _load_shown(preparer: Preparer, items: ItemSet, rows: Sequence[int]) -> list[Content]:
+    return as_shown(preparer, items.load(rows)) if rows else []
 
 
 def _summary(encoder: Encoder) -> ModelSummary:

@@ -154,6 +154,7 @@ def open_case(sources: Sources, settings: Settings) -> Case:
         pairs, family = sealed.pairs, sealed.family
     _require_matching(settings, family)
     settings = replace(settings, seed=int(settings.seed), alpha=float(settings.alpha))
+    settings = replace(settings, max_queries=settings.max_queries and int(settings.max_queries))
     pool = pool_sets(published, private, settings.seed, pairs)
     _require_enough(pool)
     notes = [*published.notes, *private.notes, *_unequal_losses(pool)]

@@ -19,6 +19,7 @@ from trainedon.methods import new_method
 from trainedon.models import probe
 from trainedon.models.cache import cache_key
 from trainedon.models.encoder import ModelOptions
+from trainedon.models.local import trial_query
 from trainedon.results.defaults import METHOD_VERSION, SEALED_PRECISION
 from trainedon.results.verify import Choice, Design, Effect
 
@@ -26,6 +27,7 @@ _KNOB = "set "
 _TRIED_ON_THE_MODEL = ("access", "knobs")
 _COMPARED = 32  # items whose prepared forms are compared; none is sent to the model
 _ROUNDING = 1e-4
+_BATCH_ROUNDING = 0.01  # a server in half precision rounds by what else is in the batch
 _EFFECTS = {
     "changed": "The seal did not fix {}, so the design counts as declared.",
     "needed": "The model does not run without {}, which was the auditor's choice.",
@@ -94,7 +96,7 @@ def model_choices(case: Case, model: object, options: ModelOptions) -> list[Choi
 
 
 def _defaults(options: ModelOptions) -> dict[str, Any]:
-    return ModelOptions(options.kind, precision=SEALED_PRECISION).shaping()
+    return ModelOptions(options.kind, precision=SEALED_PRECISION).shaping() | {"batch_size": None}
 
 
 def _given(case: Case, options: ModelOptions) -> dict[str, Any]:
@@ -106,12 +108,16 @@ def _given(case: Case, options: ModelOptions) -> dict[str, Any]:
         given["access"] = case.settings.access
     if case.format > 1:
         defaults = _defaults(options)
-        given |= {key: value for key, value in options.shaping().items() if value != defaults[key]}
+        given |= {
+            key: vars(options)[key]
+            for key, value in defaults.items()
+            if vars(options)[key] != value
+        }
     return given
 
 
 def _choice(name: str, value: Any, effect: Effect) -> Choice:
-    if name.startswith(_KNOB) or name == "precision":
+    if name.startswith(_KNOB) or name in ("precision", "batch_size"):
         option = f"--set {name.removeprefix(_KNOB)}"
     else:
         option = f"--{name.replace('_', '-')}"
@@ -145,10 +151,16 @@ def _behaviour(
     with open_suspect(model, options, name, access) as suspect:
         method, preparer = new_method(name, suspect, knobs, 0), suspect.encoder.preparer
         samples = preparer.prepare(case.pool.load(range(min(_COMPARED, len(case.pool.ids)))))
+        masked = [one for one in probe.probe_queries(preparer, options.kind) if one.hidden.any()]
+        masked.append(trial_query(preparer, options.kind))  # shorter, so that it is padded
+        first, second = (np.concatenate(suspect.ask(masked), axis=None) for _ in range(2))
+        with suspect.singly():
+            alone = np.concatenate(suspect.ask(masked), axis=None)
+        jitter, size = float(np.linalg.norm(first - second)), np.linalg.norm(first)
+        minds_batches = np.linalg.norm(first - alone) > max(3 * jitter, _BATCH_ROUNDING * size)
         setup = cache_key(
             *(suspect.access, suspect.encoder.precision, preparer.settings, method.knobs),
+            [options.batch_size] * bool(minds_batches),
             *(part for one in samples for part in (one.values, one.cells)),
         )
-        masked = [one for one in probe.probe_queries(preparer, options.kind) if one.hidden.any()]
-        first, second = (np.concatenate(suspect.ask(masked), axis=None) for _ in range(2))
-    return _Behaviour(setup, first, float(np.linalg.norm(first - second)))
+    return _Behaviour(setup, alone, jitter)

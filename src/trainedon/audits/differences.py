@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +17,9 @@ from trainedon.stats.adjust import unit_means
 from trainedon.stats.permutation import Gap, permutation_p_value, two_sample_gap
 
 _CONTROLLED = 5_000  # items a side that the controls look at
-Load = Callable[[Sequence[int]], list[Any]]
+# Wrong words in right places move a model further than they move any of the word order measures:
+# a standard deviation on those counts as so many times the displacing of all long words.
+_SUBTLER = 4
 
 
 def controlled_entries(pool: Pool) -> np.ndarray:
@@ -28,17 +28,12 @@ def controlled_entries(pool: Pool) -> np.ndarray:
 
 
 def control(
-    pool: Pool, seed: int, *, with_order: bool = True, shown: Load | None = None
+    pool: Pool, seed: int, *, with_order: bool = True
 ) -> tuple[controls.Reference, Controls | None]:
-    """The built-in reference and what the controls find. Twins need no controls.
-
-    `shown` loads entries as a model sees them, which leaves out how their files were stored.
-    """
+    """The built-in reference and what the controls find. Twins need no controls."""
     entries = controlled_entries(pool)
-    load: Load = shown or pool.load
-    storage = pd.DataFrame() if shown else pool.storage(entries)
     with progress.task("Running the controls"):
-        description = controls.describe(pool.kind, load, entries, storage)
+        description = controls.describe(pool.kind, pool.load, entries, pool.storage(entries))
         reference = controls.builtin_reference(description, pool.units[entries])
         if pool.paired:
             return reference, None
@@ -47,7 +42,7 @@ def control(
         rng = keyed_rng(seed, "controls")
         found = run_controls(description, reference.difficulty, order, *labels, rng)
         if found.differing and pool.kind == "text":
-            words = telling_words(load(entries.tolist()), *labels)
+            words = telling_words([*map(str, pool.load(entries))], *labels)
             found = replace(found, differing=words + found.differing)
         return reference, found
 
@@ -74,12 +69,13 @@ def run_controls(
     found = Controls(blind.auc, blind.p_value, blind.differing, gap.effect, gap.error, p_value)
     if order is None:
         return found
-    tests = {name: compared(order[name].to_numpy(), 0.002) for name in order}
+    tests = {name: compared(order[name].to_numpy(), 0.001) for name in order}
     clearest, p_value = min(tests.values(), key=lambda test: test[1])
     placing = tests[PLACING][0]
     displaced = -order[PLACING].mean() / placing.spread  # the gap, were all long words displaced
     most = abs(placing.effect) + 2 * placing.error
-    share = most / displaced if displaced > most else 1.0
+    subtler = _SUBTLER * max(abs(gap.effect) for gap, _ in tests.values())
+    share = min(max(most / displaced if displaced > 0 else 1.0, subtler), 1.0)
     return replace(
         found, order=WordOrder(clearest.effect, min(p_value * len(tests), 1.0), float(share))
     )

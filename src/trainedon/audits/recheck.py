@@ -63,7 +63,11 @@ def recheck(
         f"The plan, the verdict and all figures follow from the options, the scores and the "
         f"rules of format {result.format}.",
     )
-    check("report", lambda: report_changes(folder, result, unchecked), "It shows this result.")
+    if (
+        check("report", lambda: report_changes(folder, result, unchecked), "It shows this result.")
+        and unchecked
+    ):
+        checks.pop()  # only a report that was compared whole has passed
     if follows and result.seal is not None:
         checks += _dating(recheck_record.timestamp(result), unchecked)
 

@@ -72,8 +72,10 @@ def _other_controls(result: VerifyResult, case: Case, unchecked: list[str]) -> I
     ours, recorded, claim = case.controlled[1], result.plan.controls, result.plan.claim
     if ours is None or recorded is None:
         return
-    if recorded.unseen and difference(ours, claim):
-        unchecked.append("Without --model: that what differs between the sets does not reach it.")
+    if recorded.unseen and difference(ours, claim) and case.seal is None:
+        unchecked.append(
+            "That what differs between the sets does not reach the model, unless --model is given."
+        )
         return
     again = judged(result, replace(result.plan, controls=ours))
     decided = [(one.verdict, one.design, one.p_value, len(one.looks)) for one in (again, result)]

@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,11 @@ from trainedon.audits.audit import Audit, open_audit
 from trainedon.audits.case import Case
 from trainedon.audits.recheck_data import plan_of, recorded_options
 from trainedon.audits.recheck_record import same
-from trainedon.audits.verdict import judge
 from trainedon.audits.verify import Consent, require_consent
 from trainedon.models.encoder import ModelOptions
 from trainedon.models.image import ImagePreparer
 from trainedon.report.words import probability
+from trainedon.results.defaults import MOST_ALPHA
 from trainedon.results.verify import VerifyResult
 
 # How far a score may move, as a share of the scores' spread: in float32 on any hardware, and
@@ -38,7 +37,7 @@ def options_of(result: VerifyResult, case: Case, **given: Any) -> ModelOptions:
         if result.kind == "text":
             options = replace(options, max_length=used["max_length"])
         elif options.processor is None:
-            framing = {key: tuple(v) if isinstance(v, list) else v for key, v in used.items()}
+            framing: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in used.items()}
             options = replace(options, processor=ImagePreparer(**framing))
     return options
 
@@ -71,8 +70,7 @@ def rerun(
         if exact
         else min(len(fresh.looks), len(result.looks))
     )
-    ours, theirs = (one.scores[one.scores["look"] <= looks] for one in (fresh, result))
-    found = list(_other_scores(ours, theirs, _EXACT if exact else _ROUGH))
+    found = _other_looks(fresh, result, looks, _EXACT if exact else _ROUGH)
     outcome = f"{fresh.verdict} ({fresh.design}) with p = {probability(fresh.p_value)}"
     factor = max(fresh.p_value / result.p_value, result.p_value / fresh.p_value)
     if (fresh.verdict, fresh.design, fresh.plan.sizes) != (
@@ -110,15 +108,20 @@ def _other_setup(result: VerifyResult, audit: Audit) -> Iterator[str]:
 
 
 def _without_reference(result: VerifyResult, audit: Audit) -> tuple[list[str], str]:
-    """Made-up scores of a reference can frame any model, so an accusation must hold without."""
-    tables = list(islice(audit.tables(), len(result.looks)))
-    fresh = tables[-1][tables[-1]["id"].isin(result.scores["id"])]  # its tokenizer can drop some
-    found = list(_other_scores(fresh, result.scores, _ROUGH))
-    rules = replace(audit.rules(), alpha=2 * result.alpha)
-    alone = judge(rules, [(table, 0) for table in tables])
-    if result.verdict == "trained-on" and alone.p_value > rules.alpha:
-        found.append("the finding, which rests on the reference's scores (give --reference)")
-    return found, f"All {len(fresh):,} of the suspect's own scores match."
+    """Made-up scores of a reference can give any verdict, so the suspect's own must give it too."""
+    alpha = min(2 * result.alpha, MOST_ALPHA) if result.verdict == "trained-on" else result.alpha
+    case = replace(audit.case, settings=replace(audit.case.settings, alpha=alpha))
+    alone = replace(audit, case=case).run(time.perf_counter())
+    found = _other_looks(alone, result, min(len(alone.looks), len(result.looks)), _ROUGH)
+    outcome = f"{alone.verdict} with p = {probability(alone.p_value)}"
+    if found or result.verdict not in (alone.verdict, "inconclusive"):
+        found.append(f"the outcome, which without the reference is {outcome} (give --reference)")
+    return found, f"Run again without the reference, its scores match, and it gives {outcome}."
+
+
+def _other_looks(fresh: VerifyResult, stored: VerifyResult, looks: int, share: float) -> list[str]:
+    ours, theirs = (one.scores[one.scores["look"] <= looks] for one in (fresh, stored))
+    return list(_other_scores(ours, theirs, share))
 
 
 def _other_scores(fresh: pd.DataFrame, stored: pd.DataFrame, share: float) -> Iterator[str]:

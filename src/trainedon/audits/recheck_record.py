@@ -14,7 +14,7 @@ from trainedon.audits import ctrl
 from trainedon.audits.case import SIDES, seal_check
 from trainedon.audits.choices import notes_on
 from trainedon.audits.evidence import COVARIATE, REFERENCE, ROUGH, SCORE, columns
-from trainedon.audits.health import with_health
+from trainedon.audits.health import needed, with_health
 from trainedon.audits.opening import reference_method
 from trainedon.audits.settings import Settings
 from trainedon.audits.verdict import MARGIN, UNFINISHED, Finding, judge
@@ -91,7 +91,7 @@ def judged(result: VerifyResult, rules: Rules) -> Finding:
         return finding
     if result.health is None:
         raise ValueError("A no needs the health check.")
-    return with_health(finding, result.health, result.kind)
+    return with_health(finding, result.health, needed(result.kind, result.access))
 
 
 def changes(result: VerifyResult) -> Iterator[str]:

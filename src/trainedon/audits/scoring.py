@@ -15,6 +15,7 @@ from trainedon.controls.word_order import roughened
 from trainedon.errors import InputError
 from trainedon.methods.base import Item, Items, Method
 from trainedon.methods.covariates import hidden_counts, sample_covariates
+from trainedon.models.shown import shown
 from trainedon.stats.looks import FEWEST
 
 
@@ -79,9 +80,14 @@ def _rough(case: Case, entries: np.ndarray, method: Method) -> pd.DataFrame:
 
 def _covariates(case: Case, units: np.ndarray, chunk: list[Item], method: Method) -> pd.DataFrame:
     """What makes these items hard for any model, the most telling column first."""
-    builtin, _ = case.controlled
+    builtin, controls = case.controlled
+    contents = [item.content for item in chunk]
+    if controls and controls.unseen and case.pool.kind == "image":  # texts come as shown
+        contents = [
+            shown(method.suspect.encoder.preparer, one.content, one.sample) for one in chunk
+        ]
     hidden = [hidden_counts(item, method) for item in chunk]
-    theirs = builtin.of([item.content for item in chunk], units, hidden)
+    theirs = builtin.of(contents, units, hidden)
     ours = sample_covariates(chunk, method.suspect.kind)
     return pd.concat([theirs.iloc[:, :1], ours, theirs.iloc[:, 1:]], axis=1)
 

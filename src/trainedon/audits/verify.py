@@ -90,7 +90,8 @@ def open_shared(given: Mapping[str, Any]) -> tuple[Case, ModelOptions]:
 
     table = TableOptions(**named("encoding", "delimiter", "skip_rows"))
     sets = named("published", "private", "random_split", "sealed", "column", "group", "stratify")
-    sources, knobs = Sources(**sets, table=table), dict(given["set"] or {})
+    sources = Sources(**sets, table=table)
+    knobs = {key: value for key, value in (given["set"] or {}).items() if value is not None}
     test = named("alpha", "seed", "method", "access", "min_effect", "max_queries")
     flags = named("clean_reference", "send_anyway") | {"reference": given["reference"] is not None}
     settings = Settings(**test, **flags, knobs=knobs)

@@ -114,7 +114,7 @@ class _Neighbours:
         return (np.maximum(count - _DISCOUNT, 0) + (_DISCOUNT * variety + 1) * prior) / (total + 1)
 
 
-def flatten(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def flatten(texts: np.ndarray | list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """All words end to end, and the text that each belongs to."""
     records = np.frombuffer(b"".join([text.tobytes() for text in texts]), dtype=WORD_RECORD)
     return records, np.repeat(np.arange(len(texts)), [len(text) for text in texts])

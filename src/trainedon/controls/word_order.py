@@ -6,6 +6,8 @@ and a longer one its ending. Pairs of shapes can be learnt from a few hundred te
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -13,34 +15,54 @@ from trainedon.controls.ngrams import WordPairs, flatten
 from trainedon.controls.text_features import is_long
 from trainedon.models.text import WORD
 
-FLOW, PLACING = "flow", "placing"
-_TURNS = 4
+PLACING = "placing"
+_TURNS = 3
+_FIRST_WORDS = 128  # of each text; more would cost time and add little
 
 
 def word_order(texts: np.ndarray, folds: np.ndarray, n_folds: int) -> pd.DataFrame:
     """A row for each text, from the counts that leave out its fold. Higher is clumsier.
 
-    `flow` is how badly all words fit their neighbours. `placing` is how much worse the long words
-    fit than they would in each other's places, so it is about zero once they are displaced.
+    `flow` is how badly all words fit their neighbours. The others are how much worse some words
+    fit than they would in each other's places, so each is about zero once those are displaced.
     """
-    records, rows = flatten(texts)
-    shapes, places = records["shape"], np.flatnonzero(records["long"])
-    pairs = WordPairs(shapes, rows, folds[rows], n_folds)
+    records, rows = flatten([text[:_FIRST_WORDS] for text in texts])
+    shapes, keys, long = records["shape"], records["key"], records["long"]
+    lengths = np.maximum(np.bincount(rows, minlength=len(texts)), 1)
 
-    def misfit(words: np.ndarray) -> np.ndarray:
+    def misfit(words: np.ndarray, pairs: WordPairs) -> np.ndarray:
         alone, left, right = pairs.chances(words, rows, folds[rows])
-        total = np.bincount(rows, np.log(alone**2 / (left * right)), len(texts))
-        return total / np.maximum(np.bincount(rows, minlength=len(texts)), 1)
+        return np.bincount(rows, np.log(alone**2 / (left * right)), len(texts)) / lengths
 
-    counts = np.bincount(rows[places], minlength=len(texts))[rows[places]]
-    rank = np.arange(len(places)) - np.searchsorted(rows[places], rows[places])
-    flow, displaced = misfit(shapes), []
-    for turn in range(_TURNS):
-        step = 1 + turn % np.maximum(counts - 1, 1)
-        words = shapes.copy()
-        words[places] = shapes[places[np.arange(len(places)) - rank + (rank + step) % counts]]
-        displaced.append(misfit(words))
-    return pd.DataFrame({FLOW: flow, PLACING: flow - np.mean(displaced, axis=0)})
+    def displaced(
+        words: np.ndarray, pairs: WordPairs, moving: np.ndarray, among: np.ndarray
+    ) -> Any:
+        turns = (_rotated(words, moving, among, turn) for turn in range(_TURNS))
+        return np.mean([misfit(one, pairs) for one in turns], axis=0)
+
+    by_shape, by_word = (WordPairs(one, rows, folds[rows], n_folds) for one in (shapes, keys))
+    flow, wording = misfit(shapes, by_shape), misfit(keys, by_word)
+    short = (records["letters"] > 1) & (records["letters"] < 5)
+    return pd.DataFrame(
+        {
+            "flow": flow,
+            PLACING: flow - displaced(shapes, by_shape, long, rows),
+            "choice of long words": wording - displaced(keys, by_word, long, shapes),
+            "choice of short words": wording - displaced(keys, by_word, short, rows),
+        }
+    )
+
+
+def _rotated(words: np.ndarray, moving: np.ndarray, among: np.ndarray, turn: int) -> np.ndarray:
+    """Each `moving` word takes the place of another that has the same value of `among`."""
+    places = np.flatnonzero(moving)
+    places = places[np.argsort(among[places], kind="stable")]
+    first = np.searchsorted(among[places], among[places])
+    counts = np.searchsorted(among[places], among[places], side="right") - first
+    step = 1 + turn % np.maximum(counts - 1, 1)
+    moved = words.copy()
+    moved[places] = words[places[first + (np.arange(len(places)) - first + step) % counts]]
+    return moved
 
 
 def roughened(text: str) -> str:

@@ -93,9 +93,9 @@ class Encoder(ABC):
         """Inputs that the adapter itself put through the model, to check it."""
         return 0
 
-    def untrained(self) -> bool:
-        """Whether its weights are in sight, and still as they were made."""
-        return False
+    def doubts(self, texts: Sequence[str]) -> list[str]:
+        """What can be seen to be wrong with it, with the cure. `texts` are some that it got."""
+        return []
 
     def close(self) -> None:  # noqa: B027
         """Release connections and memory."""

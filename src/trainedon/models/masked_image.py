@@ -40,6 +40,12 @@ class ImageEncoder(PretrainedEncoder):
             self.mask_ratio = getattr(config, "mask_ratio", _SIMMIM_RATIO) or _MAE_RATIO
         self._choose_precision()
 
+    def _prepares_as_its_own(self, texts: Sequence[str]) -> bool:
+        """Another framing is only one more crop; other colours are other images."""
+        given = self.preparer
+        own = image_preparer(replace(self._options, processor=None), self._origin, size=given.size)
+        return np.allclose([own.mean, own.std], [given.mean, given.std], atol=0.01)
+
     def _fit_grid(self) -> ImagePreparer:
         config = self.model.config
         if config.model_type in ("vit", "vit_mae", "beit"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,12 @@ class TextEncoder(PretrainedEncoder):
                 "Name the model's own tokenizer with --processor."
             )
         self._choose_precision()
+
+    def _prepares_as_its_own(self, texts: Sequence[str]) -> bool:
+        options = replace(self._options, processor=None, max_length=self.preparer.max_length)
+        own = text_preparer(options, self._origin, reading=self._reading)
+        pairs = zip(own.prepare(texts), self.preparer.prepare(texts), strict=True)
+        return bool(np.mean([np.array_equal(a.values, b.values) for a, b in pairs]) >= 0.9)
 
     def _length(self, query: Query, output: Access) -> int:
         step = _BFLOAT16_STEP if self.precision == "bfloat16" else 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from trainedon.errors import TrainedOnError
 from trainedon.models.encoder import ACCESS_LEVELS, Access, ModelOptions, Query
 from trainedon.models.hub import list_names, refuse_missing
 from trainedon.models.pipeline import Reading
@@ -67,6 +69,7 @@ class PretrainedEncoder(TorchEncoder):
         settings = json.dumps([config, repr(found.pooling)], sort_keys=True, default=str)
         self.fingerprint = fingerprint(parts, settings, {f"model.{key}" for key in found.missing})
         self._probes += found.queries
+        self._origin, self._reading = found.origin, found.reading
         if self.task != "encoder" and (fault := _head_fault(found)):
             self.withheld["head" if self.task == "masked" else "pooled"] = fault
         levels = ACCESS_LEVELS if self.task == "masked" else ACCESS_LEVELS[1:]
@@ -75,6 +78,20 @@ class PretrainedEncoder(TorchEncoder):
     @property
     def model(self) -> Any:
         return self.module["model"]
+
+    def doubts(self, texts: Sequence[str]) -> list[str]:
+        doubts = super().doubts(texts)
+        with suppress(TrainedOnError):  # it has no processor of its own
+            if self._options.processor is not None and not self._prepares_as_its_own(texts):
+                doubts.append(
+                    "--processor prepares these items otherwise than the model's own does. Leave "
+                    "it out, or if the model's own is wrong, replace that in its folder."
+                )
+        return doubts
+
+    @abstractmethod
+    def _prepares_as_its_own(self, texts: Sequence[str]) -> bool:
+        """Whether the given processor does what the one beside the weights does."""
 
     @abstractmethod
     def _forward(self, queries: Sequence[Query], output: Access) -> torch.Tensor:

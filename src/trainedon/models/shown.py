@@ -10,6 +10,8 @@ from PIL import Image
 
 from trainedon.models.encoder import Preparer, Sample
 
+_OVERFLOW = " ." * 8  # so that a text that was cut is cut again
+
 
 def tokenizer_of(preparer: Any) -> Any:
     """None where only the model knows how it splits a text."""
@@ -19,19 +21,19 @@ def tokenizer_of(preparer: Any) -> Any:
 
 
 def as_shown(preparer: Preparer, contents: Sequence[Any]) -> list[Any]:
-    tokenizer = tokenizer_of(preparer)
-
-    def shown(content: Any, sample: Sample) -> Any:
-        if not isinstance(content, str):
-            return _image(preparer, content, sample)
-        return sample.text if tokenizer is None else tokenizer.decode(sample.values)
-
-    return list(map(shown, contents, preparer.prepare(contents)))
+    pairs = zip(contents, preparer.prepare(contents), strict=True)
+    return [shown(preparer, content, sample) for content, sample in pairs]
 
 
-def _image(preparer: Any, image: Image.Image, sample: Sample) -> Image.Image:
-    """An image that gets enlarged loses nothing, and its flaws are clearest as it is."""
-    if min(image.size) < min(preparer.size):
-        return image
+def shown(preparer: Any, content: Any, sample: Sample) -> Any:
+    """A text that the model reads as it does `content`, or the pixels that it gets."""
+    if isinstance(content, str):
+        tokenizer, read = tokenizer_of(preparer), sample.values[sample.cells >= 0]
+        text = (
+            sample.text if tokenizer is None else tokenizer.decode(read, skip_special_tokens=True)
+        )
+        return (text or "") + _OVERFLOW * sample.truncated
+    if min(content.size) < min(preparer.size):  # enlarging loses nothing, and blurs its flaws
+        return content
     pixels = sample.values.transpose(1, 2, 0) * preparer.std + preparer.mean
     return Image.fromarray(np.rint(255 * pixels).clip(0, 255).astype(np.uint8))

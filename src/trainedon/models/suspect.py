@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from trainedon.results.common import versions
 _JITTER_FOR_A_NO = 0.1
 _JITTER_FOR_ANY_VERDICT = 0.5
 _LEAST_DRIFT = 0.02  # rounding on other hardware stays below it
+_CONFIRMED = 4
 
 
 class Suspect:
@@ -38,6 +39,7 @@ class Suspect:
         self._spent = 0
         self._options = options
         self._generation = ""  # tells apart the models that one server has served
+        self._confirmed = False  # whether cached answers have been tried on the model
         self._signature = np.empty((0, 0))
 
     @cached_property
@@ -99,6 +101,13 @@ class Suspect:
             return list(compute(list(range(len(keys)))))
         names = [cache_key(self._key, self._generation, *key) for key in keys]
         found = {name: kept for name in names if (kept := self._cache.get(name)) is not None}
+        if found and self.encoder.opaque and not self._confirmed:
+            self._confirmed = True
+            sample = [position for position, name in enumerate(names) if name in found][:_CONFIRMED]
+            if not self._as_before([found[names[i]] for i in sample], partial(compute, sample)):
+                self._generation = uuid.uuid4().hex
+                self._record("running")
+                return self.remember(keys, cost, compute)
         missing = [position for position, name in enumerate(names) if name not in found]
         self._spent += cost * (len(names) - len(missing))
         if missing:
@@ -106,6 +115,16 @@ class Suspect:
             self._cache.put(fresh)
             found |= fresh
         return [found[name] for name in names]
+
+    def _as_before(
+        self, kept: list[np.ndarray], compute: Callable[[], Sequence[np.ndarray]]
+    ) -> bool:
+        """Two models can agree on the probe and differ on real items, as when one cuts them."""
+        spent = self._spent
+        before, now = (np.concatenate(one, axis=None) for one in (kept, list(compute())))
+        self._spent = spent  # they are counted as cached
+        allowed = max(3 * self.jitter, _LEAST_DRIFT / 2) * np.linalg.norm(before)
+        return before.shape == now.shape and bool(np.linalg.norm(now - before) <= allowed)
 
     def remember_step(
         self, key: tuple[object, ...], compute: Callable[[], np.ndarray]

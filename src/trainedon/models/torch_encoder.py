@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -69,8 +69,9 @@ class TorchEncoder(LocalEncoder):
             if path.endswith(("downsample", "patch_embeddings.projection", "patch_embed.proj")):
                 layer.register_forward_hook(_to_float32)
 
-    def untrained(self) -> bool:
-        return untrained(self.module.parameters())
+    def doubts(self, texts: Sequence[str]) -> list[str]:
+        doubt = "The model's weights are as before any training. Load its checkpoint."
+        return [doubt] * untrained(self.module.parameters())
 
     def close(self) -> None:
         self.module = None

@@ -17,6 +17,7 @@ from trainedon.results.verify import WORDING, VerifyResult
 
 _CHART = re.compile(r"(<svg .*?</svg>)", re.DOTALL)
 _TAG = re.compile(r"</?([^\s/>]+)")
+_LABEL = re.compile(r">([^<>]*[^\W\d][^<>]*)<")  # text with a letter; ticks may differ
 _SHAPES = {"g", "path", "text", "tspan", "use", "defs", "clipPath", "rect"}
 _ID = re.compile(r"\b[a-z][0-9a-f]{10}\b")  # a hash of unrounded coordinates
 _NUMBER = re.compile(r"(-?\d+\.\d{3,})")  # a coordinate; no label has so many digits but a p-value
@@ -31,7 +32,8 @@ def report_changes(folder: PathLike, result: VerifyResult, unchecked: list[str])
     stored = path.read_text(encoding="utf-8")
     if result.wording != WORDING:
         unchecked.append(
-            f"{REPORT} but for its verdict, reason and p-value: another release wrote it."
+            f"{REPORT} but for its verdict, reason and p-value. It is in another release's words, "
+            "so rely on this output and not on that page."
         )
         return [] if _states(stored, result) else [REPORT]
     from trainedon.report.verify import render  # matplotlib is slow to import
@@ -56,10 +58,11 @@ def _states(page: str, result: VerifyResult) -> bool:
 
 
 def _stays_in_frame(ours: str, theirs: str) -> bool:
-    """Whether it has our size and style sheet, and then shapes alone."""
+    """Whether it has our size and style sheet, our labels, and otherwise shapes alone."""
     frame = ours[: ours.index("</style>") + len("</style>")]
     drawing = theirs.removeprefix(frame).removesuffix("</svg>")
-    return set(_TAG.findall(drawing)) <= _SHAPES
+    labels = [sorted(_LABEL.findall(chart)) for chart in (ours, theirs)]
+    return set(_TAG.findall(drawing)) <= _SHAPES and labels[0] == labels[1]
 
 
 def _same_chart(*charts: str) -> bool:

@@ -64,7 +64,7 @@ class WordOrder:
 
     gap: float  # how much better the published texts' words fit together
     p_value: float
-    displaced: float  # the largest share of one set's long words that could be out of place
+    displaced: float  # the clumsiness that could go unseen; 1 is all long words out of place
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Health:
     mismatch: float | None  # of scores asked for singly and in batches, in standard deviations
     unknown: float  # the share of tokens that the tokenizer does not know
     shared: float  # the share of what cutting left that other items hold too
-    untrained: bool  # whether weights that are in sight are still as they were made
+    doubts: list[str]  # what is plainly wrong with a model that is open to view
 
 
 @dataclass(frozen=True)
