@@ -116,3 +116,31 @@ def test_twins_are_tested_in_pairs_under_shared_masks():
 def test_stored_results_still_open_and_recheck(folder):
     assert load_result(folder).verdict in render(load_result(folder))
     assert recheck(folder).agrees
+
+
+def test_stored_results_are_given_again_by_their_models():
+    """A change to a score, a rule or a sentence must leave these standing."""
+    root, published = Path(__file__).parent / "fixtures", texts(80, 1)
+    sets = {"published": published, "private": texts(80, 2)}
+    texts(320, 7)  # what the seal holds
+    audits = {
+        "format-1/reported": sets | {"model": Toy(published, gain=-2)},
+        "format-2/observational": sets | {"model": Toy(published, gain=3)},
+        "format-2/sealed": {
+            "sealed": root / "../../protect/fixtures/holdout-dated",
+            "model": Toy(),
+        },
+    }
+    outcomes = [recheck(root / name, **given) for name, given in audits.items()]
+    assert [(one.agrees, one.checks[-1].name) for one in outcomes] == [(True, "model")] * 3
+    assert outcomes[0].verdict == "no-evidence"  # though its published set is far harder
+    assert any("format 1 does not test" in line for line in outcomes[0].not_checked)
+
+
+def test_a_report_of_format_1_must_state_its_verdict(tmp_path):
+    folder = shutil.copytree(
+        Path(__file__).parent / "fixtures/format-1/reported", tmp_path / "copy"
+    )
+    page = (folder / "report.html").read_text("utf-8")
+    (folder / "report.html").write_text(page.replace("No evidence that", "Evidence that"), "utf-8")
+    assert failed(recheck(folder)) == ["report"]
