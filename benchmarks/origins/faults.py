@@ -216,7 +216,7 @@ def main():
     parser.add_argument("--cases", nargs="+", default=[""], help="the start of a case's name")
     parser.add_argument("--method", default="auto")
     parser.add_argument("--first-seed", type=int, default=1000)
-    parser.add_argument("--worlds", type=int, default=30)
+    parser.add_argument("--worlds", type=int, default=48)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     seeds = range(args.first_seed, args.first_seed + args.worlds)

@@ -50,6 +50,7 @@ def test_a_skops_file_gives_a_summary_and_four_files_in_which_names_stay_text():
 
     record = json.loads(Path("out/result.json").read_bytes())
     assert record["format"] == 1
+    assert abs(pd.Timestamp.now("UTC") - pd.Timestamp(record["date"])) < pd.Timedelta(hours=1)
     assert set(NAMES) <= {row["origin"] for row in record["table"]}
     assert len(pd.read_parquet("out/scores.parquet")) == 80
     with Path("out/origins.csv").open(encoding="utf-8", newline="") as file:
@@ -58,6 +59,7 @@ def test_a_skops_file_gives_a_summary_and_four_files_in_which_names_stay_text():
     assert {"'=1+1", "'@sum", "-5", "01001", "Zoë"} <= {row["origin"] for row in rows}
 
     page = Path("out/report.html").read_text(encoding="utf-8")
+    assert record["date"] in page
     assert "<script" not in page
     assert "&lt;script&gt;" in page
     parts = ["Missing:", "Present:", "accuracy to expect", "Referenced layer", "Bag feature"]

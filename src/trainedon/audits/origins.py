@@ -19,7 +19,7 @@ from trainedon.data import TableOptions
 from trainedon.errors import InputError, ModelError, UsageError
 from trainedon.folders import PathLike, require_free, staged
 from trainedon.models.faults import unchained
-from trainedon.results.common import FORMAT, versions, with_knobs
+from trainedon.results.common import FORMAT, now, versions, with_knobs
 from trainedon.results.files import RECORD, REPORT, SCORES
 from trainedon.results.origins import Analysis, OriginsResult
 from trainedon.results.verify import ModelSummary
@@ -157,6 +157,7 @@ def origins(
         },
         versions=versions(),
         seconds=time.perf_counter() - started,
+        date=now(),
         table=decision.table,
         proxy_scores=pd.DataFrame({"origin": data.names, "score": scores.target})[data.proxy],
     )

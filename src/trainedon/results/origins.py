@@ -77,6 +77,7 @@ class OriginsResult:
     settings: dict[str, Any]
     versions: dict[str, str]
     seconds: float
+    date: str
     table: pd.DataFrame = field(repr=False, compare=False)
     proxy_scores: pd.DataFrame = field(repr=False, compare=False)
 

@@ -19,7 +19,7 @@ class Plan:
     scored: np.ndarray  # (N,) the target is scored on these rows
     fresh: np.ndarray  # (N,) the scored proxy rows that no reference trains on
     trained: np.ndarray  # (N,) the rows that a reference gets of each of its origins
-    surplus: float  # an origin may have given the target this many times fewer
+    surplus: float  # those rows, over the fewest that an origin may have given the target
 
 
 def make_plan(
