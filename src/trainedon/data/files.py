@@ -183,9 +183,7 @@ def _zip(path: Path) -> Listing:
     def read(member: zipfile.ZipInfo, size: int) -> bytes:
         try:
             with lock, archive.open(member) as file:
-                return file.read(
-                    size + 1
-                )  # enough to reach the checksum, even if the size is a lie
+                return file.read(size + 1)  # reaches the checksum, even if the size is a lie
         except RuntimeError as error:
             raise InputError(
                 f"{path} needs a password, or is damaged or packed by an unknown method. Unpack "
