@@ -10,7 +10,7 @@ from __future__ import annotations
 import argparse
 import copy
 import io
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,15 @@ def swapped(text: str, rng: Rng, count: int, shortest: int = 5) -> str:
 def moved(text: str, rng: Rng) -> str:
     words = text.split()
     words.insert(rng.integers(len(words)), words.pop(rng.integers(len(words))))
+    return " ".join(words)
+
+
+def reworded(text: str, rng: Rng, share: float, endings: dict[str, list[str]]) -> str:
+    """Long words give way to any others that end alike, which keeps the grammar."""
+    words = text.split()
+    for at, word in enumerate(words):
+        if word.islower() and word[4:] and rng.random() < share:
+            words[at] = endings[word[-2:]][rng.integers(len(endings[word[-2:]]))]
     return " ".join(words)
 
 
@@ -136,13 +145,19 @@ class Runs:
 
     def drafts(self) -> Iterator[Row]:
         """The private texts are clumsier, and the model is innocent."""
+        endings = defaultdict(list)
+        for word in " ".join(self.items["text"]).split():
+            if word.islower() and word[4:]:
+                endings[word[-2:]].append(word)
         edits: dict[str, Callable[[str], str]] = {
             "one swap of long words": lambda text: swapped(text, self.rng, 1),
             "two swaps of long words": lambda text: swapped(text, self.rng, 2),
             "four swaps of long words": lambda text: swapped(text, self.rng, 4),
             "one word moved": lambda text: moved(text, self.rng),
+            "half the long words replaced": lambda text: reworded(text, self.rng, 0.5, endings),
+            "all long words replaced": lambda text: reworded(text, self.rng, 1, endings),
         }
-        models = {self.zoo / "tiny-b": (10, 60, 150, 500), next(iter(PUBLIC)): (3, 60, 150)}
+        models = {self.zoo / "tiny-b": (10, 30, 60, 150, 500), next(iter(PUBLIC)): (3, 60, 150)}
         for model, (runs, *sides) in models.items():
             for name, edit in edits.items():
                 for side in sides:

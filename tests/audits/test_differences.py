@@ -71,6 +71,16 @@ def test_drafts_too_subtle_for_the_controls_accuse_no_innocent_model():
     assert verify(Fastidious(published, gain=8), published, private).verdict == "trained-on"
 
 
+def test_drafts_so_clumsy_that_roughening_adds_nothing_accuse_no_innocent_model():
+    results = []
+    for seed in range(6):
+        published, private = split(seed, 30)
+        results.append(verify(Fastidious(), published, learn([*map(roughened, private)])))
+    assert {(one.verdict, one.p_value <= one.alpha) for one in results} == {("inconclusive", True)}
+    failed = [[check.name for check in one.checks if not check.passed] for one in results]
+    assert ["margin"] in failed
+
+
 def test_telling_words_are_quoted_only_if_they_are_public():
     result = verify(Toy(), [f"Oslo Courier: {text}" for text in PUBLISHED], PRIVATE)
     assert '"oslo" (in 100% of published texts and 0% of private ones)' in result.reason

@@ -174,6 +174,7 @@ def swap_looks(record, scores):
         (swap_looks, SETS),
         (lambda record, _: record["plan"]["controls"].update(blind_p_value=1e-4), SETS),
         (lambda record, _: record["plan"]["controls"]["order"].update(displaced=0.0), SETS),
+        (lambda record, _: record["plan"]["controls"]["order"].update(spoilt=0.0), SETS),
         (lambda _, scores: easier(scores), SETS | {"model": Toy()}),
         (lambda _, scores: scores[:-3], SETS | {"model": Toy()}),
     ],

@@ -20,6 +20,7 @@ _CONTROLLED = 5_000  # items a side that the controls look at
 # Wrong words in right places move a model further than they move any of the word order measures:
 # a standard deviation on those counts as so many times the displacing of all long words.
 _SUBTLER = 4
+_PROSE = 0.8  # standard deviations by which displacing all long words moves the placing of prose
 
 
 def controlled_entries(pool: Pool) -> np.ndarray:
@@ -71,11 +72,17 @@ def run_controls(
         return found
     tests = {name: compared(order[name].to_numpy(), 0.001) for name in order}
     clearest, p_value = min(tests.values(), key=lambda test: test[1])
-    placing = tests[PLACING][0]
-    displaced = -order[PLACING].mean() / placing.spread  # the gap, were all long words displaced
-    most = abs(placing.effect) + 2 * placing.error
-    subtler = _SUBTLER * max(abs(gap.effect) for gap, _ in tests.values())
-    share = min(max(most / displaced if displaced > 0 else 1.0, subtler), 1.0)
-    return replace(
-        found, order=WordOrder(clearest.effect, min(p_value * len(tests), 1.0), float(share))
-    )
+    gaps = {name: gap for name, (gap, _) in tests.items()}
+    middle = order[PLACING].groupby(published).mean().mean()
+    p_value = min(p_value * len(tests), 1.0)
+    return replace(found, order=WordOrder(clearest.effect, p_value, *_unseen(gaps, middle)))
+
+
+def _unseen(gaps: dict[str, Gap], middle: float) -> tuple[float, float]:
+    """A `WordOrder`'s `displaced` and `spoilt`. `middle` lies between the sets' mean placings."""
+    most = abs(gaps[PLACING].effect) + 2 * gaps[PLACING].error
+    whole = -middle / gaps[PLACING].spread  # the gap, were all long words displaced
+    subtler = _SUBTLER * max(abs(gap.effect) for gap in gaps.values())
+    displaced = max(most / whole if whole > 0 else 1.0, subtler)
+    spoilt = max(most / max(whole + most / 2, _PROSE), subtler / 2)
+    return float(min(displaced, 1.0)), float(min(spoilt, 1.0))

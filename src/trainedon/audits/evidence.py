@@ -46,7 +46,7 @@ def columns(table: pd.DataFrame, prefix: str) -> list[str]:
 
 
 def response_to_clumsiness(table: pd.DataFrame, column: str) -> float:
-    """The effect that this score would show if all of one set's long words were out of place."""
+    """How far this score moves, as an effect, when private texts' long words are displaced."""
     raw = table[column].to_numpy(dtype=float)
     shifts = table[ROUGH + column.removeprefix(SCORE)].to_numpy(dtype=float) - raw
     values = adjusted(raw, table[columns(table, COVARIATE)].to_numpy(dtype=float))

@@ -88,7 +88,7 @@ def _other_controls(result: VerifyResult, case: Case, unchecked: list[str]) -> I
 
 
 def _figures(controls: Controls) -> list[float]:
-    order = [controls.order.displaced] if controls.order else []
+    order = [controls.order.displaced, controls.order.spoilt] if controls.order else []
     return [controls.reference_gap, controls.reference_error, *order]
 
 

@@ -133,7 +133,10 @@ class _State:
         order = self.rules.controls.order if self.rules.controls else None
         if order is None or not columns(self.table, ROUGH):
             return 0.0
-        return order.displaced * response_to_clumsiness(self.table, self.main.column)
+        response = response_to_clumsiness(self.table, self.main.column)
+        # A text that is spoilt already responds little, so the gap may be the rest of the response.
+        whole = response + abs(self.main.gap.effect)
+        return max(order.displaced * response, order.spoilt * whole)
 
     @property
     def clears(self) -> bool:

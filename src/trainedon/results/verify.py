@@ -65,6 +65,7 @@ class WordOrder:
     gap: float  # how much better the published texts' words fit together
     p_value: float
     displaced: float  # the clumsiness that could go unseen; 1 is all long words out of place
+    spoilt: float  # the share of its sense that one set could have lost unseen
 
 
 @dataclass(frozen=True)
