@@ -3,7 +3,7 @@
 import io
 import re
 from importlib.resources import files
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -37,6 +37,15 @@ def test_the_word_order_control_sees_displaced_words_and_spares_random_splits():
     assert np.mean(np.array(p_values) <= 0.1) <= 0.2 and min(p_values) > 0.001
     published, private = split(0, len(PROSE) // 2)
     assert word_order(published, [*map(roughened, private)]).p_value <= 0.001
+
+
+def test_the_word_order_control_sees_texts_that_never_return_to_a_word():
+    fresh = ("".join(letters) + "ed" for letters in product("bcdfgklm", repeat=4))
+    published, private = split(0, 60)
+    published = [f"{one} {text} {one}" for one, text in zip(fresh, published, strict=False)]
+    private = [f"{next(fresh)} {text} {next(fresh)}" for text in private]
+    order = word_order(published, private)
+    assert order.p_value <= 0.001 and order.spoilt == 1
 
 
 class Fastidious(Toy):

@@ -37,13 +37,12 @@ class NGrams:
         # The two neighbours are taken as independent witnesses.
         surprise = np.minimum(np.log1p(alone / (left * right)), _MOST_SURPRISE)
         pieces = 1 + (count <= _RARE * total) * records["letters"] / 4
-        in_text = pd.factorize(joined(words, rows.astype(np.uint64)))[0]
         weights = pieces * _weights(texts, hidden)
         by_word = {
             "difficulty": surprise,
             "surprise from one side": -np.log(left * right) / 2,
             "rarity": -np.log(alone),
-            "help from repeats": surprise * (np.bincount(in_text)[in_text] > 1),
+            "help from repeats": surprise * recurs(words, rows),
             "word length": records["letters"],
         }
         sums = {name: np.bincount(rows, weights * v, len(texts)) for name, v in by_word.items()}
@@ -118,6 +117,12 @@ def flatten(texts: np.ndarray | list[np.ndarray]) -> tuple[np.ndarray, np.ndarra
     """All words end to end, and the text that each belongs to."""
     records = np.frombuffer(b"".join([text.tobytes() for text in texts]), dtype=WORD_RECORD)
     return records, np.repeat(np.arange(len(texts)), [len(text) for text in texts])
+
+
+def recurs(words: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Whether each word occurs more than once in its own text."""
+    in_text = pd.factorize(joined(words, rows.astype(np.uint64)))[0]
+    return np.bincount(in_text)[in_text] > 1
 
 
 def _beside(words: np.ndarray, rows: np.ndarray, side: int) -> np.ndarray:

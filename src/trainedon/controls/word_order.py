@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trainedon.controls.ngrams import WordPairs, flatten
+from trainedon.controls.ngrams import WordPairs, flatten, recurs
 from trainedon.controls.text_features import is_long
 from trainedon.models.text import WORD
 
@@ -23,8 +23,9 @@ _FIRST_WORDS = 128  # of each text; more would cost time and add little
 def word_order(texts: np.ndarray, folds: np.ndarray, n_folds: int) -> pd.DataFrame:
     """A row for each text, from the counts that leave out its fold. Higher is clumsier.
 
-    `flow` is how badly all words fit their neighbours. The others are how much worse some words
-    fit than they would in each other's places, so each is about zero once those are displaced.
+    `flow` is how badly all words fit their neighbours. `straying` is the share of long words that
+    a text uses only once: one that makes sense returns to its subject. The others are how much
+    worse some words fit than in each other's places: about zero, once those are displaced.
     """
     records, rows = flatten([text[:_FIRST_WORDS] for text in texts])
     shapes, keys, long = records["shape"], records["key"], records["long"]
@@ -43,9 +44,11 @@ def word_order(texts: np.ndarray, folds: np.ndarray, n_folds: int) -> pd.DataFra
     by_shape, by_word = (WordPairs(one, rows, folds[rows], n_folds) for one in (shapes, keys))
     flow, wording = misfit(shapes, by_shape), misfit(keys, by_word)
     short = (records["letters"] > 1) & (records["letters"] < 5)
+    recurring = np.bincount(rows, long & recurs(keys, rows), len(texts))
     return pd.DataFrame(
         {
             "flow": flow,
+            "straying": 1 - recurring / np.maximum(np.bincount(rows, long, len(texts)), 1),
             PLACING: flow - displaced(shapes, by_shape, long, rows),
             "choice of long words": wording - displaced(keys, by_word, long, shapes),
             "choice of short words": wording - displaced(keys, by_word, short, rows),
