@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 import transformers
@@ -7,6 +9,7 @@ from trainedon.errors import ModelError, UsageError
 from trainedon.models.encoder import ModelOptions, Query
 from trainedon.models.image import ImagePreparer
 from trainedon.models.processors import fit_grid, image_preparer, text_preparer
+from trainedon.models.text import TextPreparer
 
 CROP = {"size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 32}}
 
@@ -96,3 +99,20 @@ def test_the_wrong_processor_is_named():
         text_preparer(ModelOptions("text", processor=tiny.image_processor()))
     with pytest.raises(UsageError, match="Give 4 or more"):
         text_preparer(ModelOptions("text", processor=tiny.tokenizer(), max_length=2))
+
+
+def test_a_text_is_cut_whatever_another_thread_asks_of_the_tokenizer(monkeypatch):
+    preparer = TextPreparer(tiny.tokenizer(), 8)
+    other = threading.Thread(target=lambda: preparer.settings)
+    configure = preparer.tokenizer.set_truncation_and_padding
+
+    def interrupted(*arguments, **options):
+        configure(*arguments, **options)
+        if other.ident is None:
+            other.start()
+            other.join(0.5)
+
+    monkeypatch.setattr(preparer.tokenizer, "set_truncation_and_padding", interrupted)
+    [sample] = preparer.prepare([" ".join(tiny.texts(10))])
+    other.join()
+    assert (len(sample.values), sample.truncated) == (8, True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import threading
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -18,6 +19,7 @@ LONGEST = 512  # tokens kept of a text, unless --max-length says otherwise
 # A word, a sign, or one character of a script that is written without spaces.
 WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]{1,24}|\S")
 _CHARACTERS_PER_TOKEN = 64  # far above any real ratio; it spares tokenising a whole book
+_TOKENIZING = threading.Lock()
 
 
 class TextPreparer:
@@ -36,7 +38,7 @@ class TextPreparer:
         self.tokenizer = tokenizer
         self.max_length = max_length
         self.prompt = prompt
-        ids = tokenizer(prompt)["input_ids"] if prompt else []
+        ids = self._tokenized(prompt)["input_ids"] if prompt else []
         # As sentence-transformers counts it: with the opening special token, without the last.
         self.prompt_length = len(ids) - (bool(ids) and ids[-1] in tokenizer.all_special_ids)
 
@@ -46,7 +48,7 @@ class TextPreparer:
     @cached_property
     def settings(self) -> dict[str, Any]:
         vocabulary = repr(sorted(self.tokenizer.get_vocab().items()))
-        probe = self.tokenizer("A Naïve test, 12.")["input_ids"]  # shows casing and accent rules
+        probe = self._tokenized("A Naïve test, 12.")["input_ids"]  # shows casing and accent rules
         digest = hashlib.sha256(f"{vocabulary}{probe}".encode()).hexdigest()
         prompt = {"prompt": self.prompt} if self.prompt else {}
         return {"tokenizer": digest[:32], "max_length": self.max_length, **prompt}
@@ -57,7 +59,7 @@ class TextPreparer:
         if not texts:
             return []
         try:
-            batch = self.tokenizer(
+            batch = self._tokenized(
                 [self.prompt + text for text in texts],
                 truncation=True,
                 max_length=self.max_length,
@@ -68,6 +70,11 @@ class TextPreparer:
                 f"The tokenizer failed on a text: {outline(error)} Check --processor."
             ) from None
         return [self._sample(text, one) for text, one in zip(texts, batch.encodings, strict=True)]
+
+    def _tokenized(self, texts: str | list[str], **options: Any) -> Any:
+        """One call at a time: each sets the tokenizer's truncation, for other threads too."""
+        with _TOKENIZING:
+            return self.tokenizer(texts, **options)
 
     def _sample(self, text: str, encoding: Any) -> Sample:
         ends = np.array([end for _, end in encoding.offsets], dtype=np.int64) - len(self.prompt)
